@@ -70,7 +70,7 @@ def _flashlight_lexicon(vocabulary, arpa, silence):
     from flashlight.lib.text.decoder.kenlm import KenLM
     from flashlight.lib.text.dictionary import Dictionary
 
-    from jax_ctc._arpa import MARKERS, read_arpa
+    from jax_ctc._lm.arpa import MARKERS, read_arpa
 
     words = read_arpa(arpa, encoding="utf-8", progress=False).words[len(MARKERS) :]
     lm, trie = KenLM(arpa, Dictionary([*words, "<unk>"])), fl.Trie(len(vocabulary), silence)

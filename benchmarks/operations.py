@@ -13,7 +13,8 @@ from harness import seconds as harness_seconds
 from workloads import UNTUNED, WORKLOADS, random_batch, speech_batch
 
 import jax_ctc
-from jax_ctc import _edit_distance, _greedy_decode
+from jax_ctc._ops import edit_distance
+from jax_ctc._ops import greedy_decode as _greedy_decode
 
 seconds = functools.partial(harness_seconds, budget=0.2)
 
@@ -106,7 +107,7 @@ def edits():
         lengths = np.full(shape[0], shape[1], np.int32)
         times = jit_and_eager(jax_ctc.edit_distance, hypotheses, references, lengths, lengths)
         operands = jax.device_put((hypotheses, lengths, references, lengths))
-        plain = functools.partial(_edit_distance.count_edits, *operands, backend="jax")
+        plain = functools.partial(edit_distance.count_edits, *operands, backend="jax")
         theirs = peer_seconds(hypotheses, references)
         ratios.append(theirs[0] / times[0])
         print_row(

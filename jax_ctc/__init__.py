@@ -1,18 +1,18 @@
 """CTC loss, decoding and alignment for JAX."""
 
 from jax_ctc import compat
-from jax_ctc._beam_search import beam_search
-from jax_ctc._edit_distance import edit_distance
-from jax_ctc._forced_align import forced_align
-from jax_ctc._greedy_decode import greedy_decode
-from jax_ctc._hotwords import Hotwords
-from jax_ctc._linear_loss import linear_ctc_loss
-from jax_ctc._loss import ctc_loss, ctc_posteriors
-from jax_ctc._ngram import NgramModel
+from jax_ctc._lm.beam_search import beam_search
+from jax_ctc._lm.hotwords import Hotwords
+from jax_ctc._lm.ngram import NgramModel
+from jax_ctc._ops.edit_distance import edit_distance
+from jax_ctc._ops.forced_align import forced_align
+from jax_ctc._ops.greedy_decode import greedy_decode
+from jax_ctc._ops.linear_loss import linear_ctc_loss
+from jax_ctc._ops.loss import ctc_loss, ctc_posteriors
+from jax_ctc._ops.sequence_conv import sequence_conv
 from jax_ctc._results import Alignment, Edits, Hypotheses
-from jax_ctc._sequence_conv import sequence_conv
+from jax_ctc._text.vocabulary import Vocabulary, Word
 from jax_ctc._version import __version__
-from jax_ctc._vocabulary import Vocabulary, Word
 
 __all__ = [
     "Alignment",

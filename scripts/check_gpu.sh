@@ -36,7 +36,7 @@ checks() {
   sanitize memcheck --kernel-name kns=jax_ctc &
   sanitize racecheck --kernel-name kns=jax_ctc &
   sanitize initcheck &  # Unfiltered, since it must see XLA's kernels write our inputs.
-  run tests 20 python3 -m pytest -q --kernels=cuda -n 8 --dist loadfile --ignore tests/test_docs.py
+  run tests 20 python3 -m pytest -q --kernels=cuda -n 8 --dist loadfile --ignore tests/manual/test_docs.py
   wait
 }
 loss() { run loss 200 python3 benchmarks/loss.py full ragged bfloat16; }

@@ -1,4 +1,4 @@
-"""The edits between one hypothesis and one reference. The twin of `cpu/levenshtein.h`."""
+"""The edits between one hypothesis and one reference. The twin of `levenshtein.h`."""
 
 import jax.numpy as jnp
 from jax import Array, lax

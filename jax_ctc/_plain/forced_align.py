@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jax_ctc._path import collapse_path
 from jax_ctc._plain import batch, lattice, viterbi
 from jax_ctc._plain.loss import LossOptions
+from jax_ctc._plain.path import collapse_path
 from jax_ctc._results import Alignment
 
 

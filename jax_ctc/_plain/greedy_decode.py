@@ -1,12 +1,12 @@
-"""Greedy decoding of one clip. The twin of `cpu/greedy_decode.simd.cc`."""
+"""Greedy decoding of one clip. The twin of `cpu/greedy_decode/greedy_decode.simd.cc`."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from jax_ctc._path import collapse_path
 from jax_ctc._plain import batch
+from jax_ctc._plain.path import collapse_path
 from jax_ctc._results import Hypotheses
 
 

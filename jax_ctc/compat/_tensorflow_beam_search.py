@@ -9,9 +9,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
-from jax_ctc._beam_search import search_options
-from jax_ctc._path import collapse_path
-from jax_ctc._prefix_search import SearchOptions, Settings, prefix_search
+from jax_ctc._lm.beam_search import search_options
+from jax_ctc._ops.prefix_search import SearchOptions, Settings, prefix_search
+from jax_ctc._plain.path import collapse_path
 from jax_ctc.compat import _arguments
 from jax_ctc.compat._sparse import SparseTensor, to_sparse
 

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ctc import _checks, _loss
+from jax_ctc import _checks
+from jax_ctc._ops import loss as _loss
 from jax_ctc.compat import _arguments, _ragged
 from jax_ctc.compat._arguments import INVALID_LENGTH
 

@@ -9,10 +9,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ctc import _checks, _loss, _sequence_conv
-from jax_ctc._path import collapse_path
+from jax_ctc import _checks
+from jax_ctc._ops import loss as _loss
+from jax_ctc._ops import sequence_conv as _sequence_conv
+from jax_ctc._ops.sequence_conv import Window
 from jax_ctc._plain.batch import is_valid_length
-from jax_ctc._sequence_conv import Window
+from jax_ctc._plain.path import collapse_path
 from jax_ctc.compat import _arguments, _lod, _ragged
 from jax_ctc.compat._arguments import INVALID_LENGTH
 from jax_ctc.compat._lod import LoDTensor

@@ -8,7 +8,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ctc import _checks, _greedy_decode, _loss
+from jax_ctc import _checks
+from jax_ctc._ops import greedy_decode
+from jax_ctc._ops import loss as _loss
 from jax_ctc.compat import _arguments, _ragged
 from jax_ctc.compat._sparse import SparseTensor, read_sparse, to_sparse
 from jax_ctc.compat._tensorflow_beam_search import ctc_beam_search_decoder
@@ -116,14 +118,14 @@ def ctc_greedy_decoder(
     """
     inputs = _arguments.floats(inputs, "inputs", "T, B, V")
     frames, batch, classes = inputs.shape
-    options = _greedy_decode.GreedyOptions(
+    options = greedy_decode.GreedyOptions(
         _checks.check_blank(-1 if blank_index is None else blank_index, classes),
         _checks.check_flag(merge_repeated, "merge_repeated"),
         normalize=False,
         time_major=True,
     )
     lengths = _arguments.lengths(sequence_length, "sequence_length", "inputs", batch, frames)
-    best = _greedy_decode.decode(inputs, lengths, options)
+    best = greedy_decode.decode(inputs, lengths, options)
     _, (scores,) = _arguments.in_one_namespace(best.scores)
     return [to_sparse(best.labels, best.lengths)], 0 - scores[:, None]
 

@@ -3,7 +3,7 @@
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ctc._loss import time_major_ctc_loss
+from jax_ctc._ops.loss import time_major_ctc_loss
 from jax_ctc.compat import _arguments, _ragged
 
 __all__ = ["ctc"]

@@ -1,7 +1,7 @@
 # The real CUDA kernels and handlers, compiled for the host against this folder's cuda_runtime.h.
 set(cuda ${PROJECT_SOURCE_DIR}/xla_ffi/cuda)
-file(GLOB kernels CONFIGURE_DEPENDS ${cuda}/*.cu)
-file(GLOB handlers CONFIGURE_DEPENDS ${cuda}/*_handlers.cc)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${cuda}/*.cu)
+file(GLOB_RECURSE handlers CONFIGURE_DEPENDS ${cuda}/handlers.cc)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++;-O1")
 add_extension(stand_in ${kernels} ${handlers} fibres.cc module.cc)
 target_include_directories(stand_in BEFORE PRIVATE .)

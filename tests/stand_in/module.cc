@@ -1,9 +1,10 @@
-// Binds the CUDA handlers as CPU custom calls, in place of cuda/handler.cc and cuda/module.cc.
+// Binds the CUDA handlers as CPU custom calls, in place of cuda/runtime/handler.cc and
+// cuda/runtime/module.cc.
 #include "binding/module.h"
 
 #include <mutex>
 
-#include "cuda/handler.h"
+#include "cuda/runtime/handler.h"
 
 namespace jax_ctc::cuda {
 

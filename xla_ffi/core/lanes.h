@@ -12,7 +12,7 @@
 
 namespace jax_ctc {
 
-// What the operators do not give. cpu/simd.h specialises this for vectors.
+// What the operators do not give. cpu/simd/simd.h specialises this for vectors.
 template <class R>
 struct Lanes {
   using Real = R;
@@ -52,7 +52,7 @@ JAX_CTC_INLINE T Splat(Scalar value) {
   return value - T{};
 }
 
-// cpu/simd.h specialises this where compilers miss the single instruction.
+// cpu/simd/simd.h specialises this where compilers miss the single instruction.
 template <class T>
 struct Order {
   static JAX_CTC_INLINE T Max(T a, T b) { return a > b ? a : b; }

@@ -8,7 +8,7 @@
 
 namespace jax_ctc {
 
-// One row's traced options, in the order of `Settings` in jax_ctc/_prefix_search.py.
+// One row's traced options, in the order of `Settings` in jax_ctc/_ops/prefix_search.py.
 struct BeamSettings {
   float lm_weight;
   float word_bonus;

@@ -1,4 +1,4 @@
-// Look-up in the flat tries that jax_ctc/_trie.py builds.
+// Look-up in the flat tries that jax_ctc/_lm/trie.py builds.
 //
 // Links are clamped, so that even a corrupt table cannot cause a stray read or an endless loop.
 #pragma once

@@ -1,5 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-file(GLOB simd_sources CONFIGURE_DEPENDS *.simd.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *.simd.cc)
 list(REMOVE_ITEM sources ${simd_sources})
 add_extension(cpu ${sources})
 install(TARGETS cpu LIBRARY DESTINATION jax_ctc_kernels)

@@ -21,7 +21,7 @@ else()
   endif()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc *.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc *.cu)
 add_extension(cuda ${sources})
 target_include_directories(cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 # The runtime is linked statically, so users need a driver and no toolkit.

@@ -1,0 +1,1 @@
+"""N-gram models and hotwords, as tries that beam search walks."""

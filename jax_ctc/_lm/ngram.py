@@ -1,0 +1,152 @@
+"""Back-off n-gram language models, as arrays that pass through `jit`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jax_ctc import _checks
+from jax_ctc._lm.class_spellings import check_vocabulary
+from jax_ctc._ops.prefix_search import SearchOptions, Settings, prefix_search
+from jax_ctc._results import Hypotheses
+from jax_ctc._text.vocabulary import Vocabulary
+
+_RULED_OUT = -98 * math.log(10)  # Toolkits write -99 or -100 for a word that cannot occur.
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class NgramModel:
+    """An n-gram language model for `beam_search`, as a pytree of arrays. Load it with `from_arpa`.
+
+    Pass it to jitted functions as an argument. One that closes over it compiles it in as a
+    constant, which is slow for a large model.
+
+    Attributes:
+        ngrams: The n-grams as a trie, 20 bytes each.
+        lexicon: The words as a trie of characters.
+        spellings: The characters of each class, or its word in a model of tokens.
+        unknown_offset: What decoding adds to the log-probability of an unknown word. It is 0,
+            unless the file's figure for `<unk>` is only a placeholder.
+        counts: The number of n-grams of each order.
+        unit: Whether the model's words are `"word"`s or `"token"`s.
+        blank_id: The vocabulary's blank.
+    """
+
+    ngrams: jax.Array = dataclasses.field(repr=False)
+    lexicon: jax.Array = dataclasses.field(repr=False)
+    spellings: jax.Array = dataclasses.field(repr=False)
+    unknown_offset: jax.Array = dataclasses.field(repr=False)
+    counts: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    unit: str = dataclasses.field(metadata={"static": True})
+    blank_id: int = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def from_arpa(
+        cls,
+        path: str | os.PathLike[str],
+        vocabulary: Vocabulary,
+        *,
+        unit: Literal["word", "token"] | None = None,
+        encoding: str = "utf-8",
+        progress: bool = True,
+    ) -> NgramModel:
+        r"""Loads an ARPA file of any order, as KenLM, SRILM and IRSTLM write them.
+
+        If the model and the vocabulary use different letter cases, case is ignored, and of two
+        words that differ only in case the more probable is used.
+
+        Args:
+            path: The file. A name ending in `.gz`, `.bz2` or `.zst` is decompressed.
+            vocabulary: The text of the acoustic model's classes.
+            unit: Whether the file's words are whole words, or the vocabulary's tokens. By default
+                they are tokens if the probable ones are characters or word pieces.
+            encoding: The file's text encoding.
+            progress: Whether to show a progress bar when loading takes over a second.
+
+        Raises:
+            ValueError: If the file is malformed or cut short, with the line number; or if the
+                vocabulary cannot spell most of its words.
+
+        Example:
+            >>> import pathlib, tempfile
+            >>> folder = tempfile.TemporaryDirectory()
+            >>> path = pathlib.Path(folder.name, "tiny.arpa")
+            >>> _ = path.write_text(
+            ...     "\\data\\\nngram 1=3\n\\1-grams:\n-0.5 </s>\n-0.5 cat\n-1 act\n\\end\\\n"
+            ... )
+            >>> vocabulary = Vocabulary("-|ACT")
+            >>> lm = NgramModel.from_arpa(path, vocabulary)
+            >>> lm
+            NgramModel(counts=(3,), unit='word', blank_id=0)
+            >>> round(float(lm.score(vocabulary.encode("CAT ACT"))) / math.log(10), 3)
+            -2.0
+            >>> folder.cleanup()
+        """
+        # Here, so that importing jax_ctc does not pay for importing Arrow.
+        from jax_ctc._lm.arpa import read_arpa
+        from jax_ctc._lm.lexicon import Lexicon
+
+        check_vocabulary(vocabulary)
+        if unit not in (None, "word", "token"):
+            raise ValueError(f'`unit` must be "word", "token" or None, not {unit!r}.')
+        arpa = read_arpa(path, encoding=encoding, progress=progress)
+        lexicon = Lexicon(arpa.words, arpa.unigrams, vocabulary)
+        unit = unit or lexicon.infer_unit()
+        trie, spellings = lexicon.word_tables() if unit == "word" else lexicon.token_tables()
+        return cls(
+            ngrams=jnp.asarray(arpa.table),
+            lexicon=jnp.asarray(trie),
+            spellings=jnp.asarray(spellings),
+            unknown_offset=jnp.float32(_unknown_offset(arpa.unigrams)),
+            counts=arpa.counts,
+            unit=unit,
+            blank_id=vocabulary.blank_id,
+        )
+
+    def score(self, labels: ArrayLike, label_lengths: ArrayLike | None = None) -> jax.Array:
+        """Returns the natural log-probability of each row as a sentence, from `<s>` to `</s>`.
+
+        It is KenLM's score times ln 10. An unknown word scores as `<unk>`, with no penalty.
+
+        Args:
+            labels: `[..., U]` labels, as from `Vocabulary.encode` or a decoder.
+            label_lengths: `[...]` labels in each row. The default drops trailing negative ones.
+
+        Returns:
+            float32 `[...]`. Invalid rows are treated as in `ctc_loss`.
+        """
+        if isinstance(labels, str | Hypotheses):
+            raise TypeError("`labels` must be `vocabulary.encode(text)` or a decoder's `.labels`.")
+        labels = _checks.as_array(labels, "labels")
+        shape = (*labels.shape[:-1], 0, self.spellings.shape[0])
+        return _score(self, *_checks.check_labels(labels, label_lengths, shape, self.blank_id))
+
+
+def _unknown_offset(unigrams: np.ndarray) -> float:
+    """Makes `<unk>` as probable as the rarest word if the file's figure is only a placeholder:
+    certainty, or far below every word. Decoding with either is worse than having no model.
+    """
+    unknown, others = unigrams[0], unigrams[1:]
+    rarest = others.min(where=others > _RULED_OUT, initial=0)
+    return 0.0 if rarest - math.log(1e4) < unknown < 0 else rarest - unknown
+
+
+@jax.jit
+def _score(lm: NgramModel, labels: jax.Array, lengths: jax.Array) -> jax.Array:
+    """Searches frames that allow nothing but the labels, each followed by a blank."""
+    classes = lm.spellings.shape[0]
+    spoken = jnp.where(labels == lm.blank_id, -1, labels)  # No class at all gives NaN.
+    path = jnp.stack([spoken, jnp.full_like(labels, lm.blank_id)], axis=-1)
+    path = path.reshape(*lengths.shape, 2 * labels.shape[-1], 1)
+    logits = jnp.where(path == jnp.arange(classes), jnp.bfloat16(0), -jnp.inf)
+    frames = 2 * lengths.clip(-1, labels.shape[-1] + 1)
+    options = SearchOptions(lm.blank_id, beam_width=1, num_hypotheses=1, max_tokens=1)
+    return prefix_search(logits, frames, Settings(lm_weight=1.0), lm, None, options).scores[..., 0]

@@ -1,0 +1,130 @@
+"""Forced alignment: the most probable path through the frames that spells given labels."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import ShapeDtypeStruct
+from jax.interpreters import ad
+from jax.typing import ArrayLike
+
+from jax_ctc import _checks
+from jax_ctc._ops.loss import Backend, Inputs, check_arguments
+from jax_ctc._plain import forced_align as plain
+from jax_ctc._plain.batch import real_dtype
+from jax_ctc._plain.loss import LossOptions
+from jax_ctc._results import Alignment
+from jax_ctc._xla import CLIP, ROW, Operation, Result, map_shared_logits
+
+# Sizes the checkpoints that the CUDA kernels lay out. The handler checks that they suffice.
+_CUDA_CHUNK_FRAMES = 248
+
+
+def forced_align(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    logit_lengths: ArrayLike | None = None,
+    label_lengths: ArrayLike | None = None,
+    *,
+    blank_id: int = 0,
+    normalize: bool = True,
+    merge_repeated: bool = True,
+    backend: Backend = "auto",
+) -> Alignment:
+    """Finds the most probable alignment of each row's labels to its frames.
+
+    This is the Viterbi algorithm on the lattice of `ctc_loss`, with no pruning. Logits are rounded
+    to multiples of 2^-28 and then summed exactly, so every backend finds the same path. Of equally
+    probable paths, it is the one on which every label starts and ends earliest.
+
+    A row with no alignment gets a score of `-inf`. NaN or `+inf` in a frame that counts gives it a
+    score of NaN. Either way its path, starts and ends are all -1, and other rows are untouched.
+    Scores and confidences are differentiable, with the path held fixed.
+
+    Args:
+        logits: `[..., T, V]` scores in float16, bfloat16, float32 or float64. Batch axes of size 1
+            broadcast without a copy, so `logits[:, None]` aligns an n-best list.
+        labels: `[..., U]` classes, none of them the blank.
+        logit_lengths: `[...]` frames in each row of `logits`. None means all of them.
+        label_lengths: `[...]` labels in each row. None drops trailing negative entries, such as -1
+            or -100; any other padding needs lengths.
+        blank_id: The blank's class. A negative one counts from the end.
+        normalize: Whether to apply log-softmax. It changes scores and confidences, not the path.
+        merge_repeated: Whether a label may last several frames. If not, each takes exactly one.
+        backend: `"native"` runs the C++ or CUDA kernels or says why it cannot. `"jax"` is plain
+            JAX, which runs anywhere. `"auto"` is native where it can be.
+
+    Returns:
+        The class of each frame, the path's log-probability, and each label's frames and confidence.
+        `Vocabulary.words` turns these into word timestamps.
+
+    Raises:
+        TypeError: If a dtype is wrong, or a mask is passed as lengths.
+        ValueError: If shapes do not match, or a concrete label or length is out of range. Traced
+            ones give a NaN score instead, and the same message under `checkify`.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> probabilities = jnp.array([[0.8, 0.1, 0.1], [0.1, 0.8, 0.1], [0.3, 0.6, 0.1],
+        ...                            [0.5, 0.1, 0.4], [0.9, 0.05, 0.05]])
+        >>> alignment = forced_align(jnp.log(probabilities), jnp.array([1, 2]))
+        >>> print(alignment.path, alignment.starts, alignment.ends)
+        [0 1 1 2 0] [1 3] [3 4]
+        >>> [round(confidence, 2) for confidence in alignment.confidences.tolist()]
+        [0.7, 0.4]
+    """
+    inputs, options = check_arguments(
+        logits, labels, logit_lengths, label_lengths, blank_id, normalize, merge_repeated
+    )
+    return _align(inputs, options, _checks.check_backend(backend))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _align(inputs: Inputs, options: LossOptions, backend: str) -> Alignment:
+    run = functools.partial(_operation, options=options, backend=backend)
+    return Alignment(*map_shared_logits(run, *inputs))
+
+
+def _results(_: LossOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
+    frames, width, real = logits.shape[0], rest[1].shape[-1], real_dtype(logits.dtype)
+    spans = [Result(ROW, (width,), dtype) for dtype in (jnp.int32, jnp.int32, real)]
+    return [Result(ROW, (frames,), jnp.int32), Result(ROW, (), real), *spans]
+
+
+def _stats(_: LossOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
+    return [Result(CLIP, (logits.shape[0], 2), real_dtype(logits.dtype))]
+
+
+def _cuda_workspace(options: LossOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
+    shape = (logits.shape[0] // _CUDA_CHUNK_FRAMES, rest[1].shape[-1] + 1, 4)  # Two float64 a pair.
+    return [*_stats(options, logits), Result(ROW, shape, jnp.uint32)]
+
+
+_operation = Operation(
+    "forced_align",
+    operands=(CLIP, CLIP, ROW, ROW),
+    results=_results,
+    plain=plain.align,
+    workspace={"cpu": _stats, "cuda": _cuda_workspace},
+)
+_rescore = Operation(
+    "forced_align_rescore",
+    operands=(CLIP, CLIP, ROW, ROW, ROW),
+    results=lambda *args: [_results(*args)[i] for i in (1, 4)],
+    plain=plain.rescore,
+)
+
+
+def _align_jvp(inputs: Any, directions: Any, *, options: LossOptions, backend: str) -> Any:
+    result = Alignment(*_operation(*inputs, options=options, backend=backend))
+    _, (scores, confidences) = jax.jvp(
+        lambda logits: _rescore.plain(logits, *inputs[1:], result.path, options=options),
+        (inputs[0],),
+        (ad.instantiate_zeros(directions[0]),),
+    )
+    fixed = jax.tree.map(lambda x: ad.Zero(jax.typeof(x).to_tangent_aval()), result)
+    return list(result), list(fixed._replace(scores=scores, confidences=confidences))
+
+
+ad.primitive_jvps[_operation.primitive] = _align_jvp

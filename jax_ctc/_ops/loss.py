@@ -1,0 +1,194 @@
+"""The CTC loss, and the posteriors that are its gradient."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jax_ctc import _checks
+from jax_ctc._ops import loss_primitives
+from jax_ctc._plain.loss import LossOptions
+from jax_ctc._xla import map_shared_logits
+
+Backend = Literal["auto", "native", "jax"]
+Inputs = tuple[Array, Array, Array, Array]  # logits, logit_lengths, labels, label_lengths
+
+
+def ctc_loss(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    logit_lengths: ArrayLike | None = None,
+    label_lengths: ArrayLike | None = None,
+    *,
+    blank_id: int = 0,
+    normalize: bool = True,
+    merge_repeated: bool = True,
+    zero_infinity: bool = False,
+    backend: Backend = "auto",
+) -> Array:
+    """The connectionist temporal classification loss of each row (Graves et al., 2006).
+
+    This is minus the log of the summed probability of every alignment of the labels to the frames.
+    Whatever lies past the lengths has no effect and gets a zero gradient. A row with no alignment
+    has loss `+inf` and a zero gradient. NaN or `+inf` in a frame that counts makes the row's loss
+    and gradient NaN, unless its cotangent is 0.
+
+    Args:
+        logits: `[..., T, V]` scores in float16, bfloat16, float32 or float64. Batch axes of size 1
+            broadcast without a copy, so `logits[:, None]` scores an n-best list.
+        labels: `[..., U]` classes, none of them the blank.
+        logit_lengths: `[...]` frames in each row of `logits`. None means all of them.
+        label_lengths: `[...]` labels in each row. None drops trailing negative entries, such as -1
+            or -100; any other padding needs lengths.
+        blank_id: The blank's class. A negative one counts from the end.
+        normalize: Whether to apply log-softmax. If not, the scores are used as given and the
+            gradient is minus the posteriors.
+        merge_repeated: Whether a label may last several frames. If not, each takes exactly one.
+        zero_infinity: Whether a row with no alignment has loss 0 instead of `+inf`.
+        backend: `"native"` runs the C++ or CUDA kernels or says why it cannot. `"jax"` is plain
+            JAX, which runs anywhere and supports `jax.jvp`. `"auto"` is native where it can be.
+
+    Returns:
+        `[...]` losses in float32, or in float64 for float64 logits.
+
+    Raises:
+        TypeError: If a dtype is wrong, or a mask is passed as lengths.
+        ValueError: If shapes do not match, or a concrete label or length is out of range. Traced
+            ones give a NaN loss instead, and the same message under `checkify`.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> logits = jnp.zeros((2, 4, 3))  # Two clips of four frames; the blank and two classes.
+        >>> labels = jnp.array([[1, 2], [2, -1]])
+        >>> with jnp.printoptions(precision=3):
+        ...     print(ctc_loss(logits, labels, logit_lengths=jnp.array([4, 2])))
+        [1.686 1.099]
+    """
+    inputs, options = check_arguments(
+        logits, labels, logit_lengths, label_lengths, blank_id, normalize, merge_repeated
+    )
+    zero_infinity = _checks.check_flag(zero_infinity, "zero_infinity")
+    return checked_losses(inputs, options, zero_infinity, _checks.check_backend(backend))
+
+
+def time_major_ctc_loss(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    logit_lengths: ArrayLike | None = None,
+    label_lengths: ArrayLike | None = None,
+    *,
+    blank_id: int = 0,
+    normalize: bool = True,
+    merge_repeated: bool = True,
+    zero_infinity: bool = False,
+    backend: Backend = "auto",
+) -> Array:
+    """`ctc_loss` for the adapters: `[T, ..., V]` logits, which the kernels read where they lie."""
+    inputs, options = check_arguments(
+        logits, labels, logit_lengths, label_lengths, blank_id, normalize, merge_repeated, True
+    )
+    zero_infinity = _checks.check_flag(zero_infinity, "zero_infinity")
+    return checked_losses(inputs, options, zero_infinity, _checks.check_backend(backend))
+
+
+def ctc_posteriors(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    logit_lengths: ArrayLike | None = None,
+    label_lengths: ArrayLike | None = None,
+    *,
+    blank_id: int = 0,
+    normalize: bool = True,
+    merge_repeated: bool = True,
+    backend: Backend = "auto",
+) -> Array:
+    """The probability that each frame emits each class, given the labels.
+
+    The arguments are those of `ctc_loss`. The result is differentiable.
+
+    Returns:
+        `[..., T, V]` probabilities in the logits' dtype. They sum to 1 on each frame that counts,
+        and are 0 on padding and in rows with no alignment. A row whose loss is NaN is NaN.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> with jnp.printoptions(precision=2):
+        ...     print(ctc_posteriors(jnp.zeros((2, 3)), jnp.array([2])))
+        [[0.33 0.   0.67]
+         [0.33 0.   0.67]]
+    """
+    inputs, options = check_arguments(
+        logits, labels, logit_lengths, label_lengths, blank_id, normalize, merge_repeated
+    )
+    return _posteriors(inputs, options, _checks.check_backend(backend))
+
+
+def loss_options(
+    classes: int, blank_id: int, normalize: bool, merge_repeated: bool, time_major: bool = False
+) -> LossOptions:
+    return LossOptions(
+        _checks.check_blank(blank_id, classes),
+        _checks.check_flag(normalize, "normalize"),
+        _checks.check_flag(merge_repeated, "merge_repeated"),
+        time_major,
+    )
+
+
+def check_arguments(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    logit_lengths: ArrayLike | None,
+    label_lengths: ArrayLike | None,
+    blank_id: int,
+    normalize: bool,
+    merge_repeated: bool,
+    time_major: bool = False,
+) -> tuple[Inputs, LossOptions]:
+    logits = _checks.check_floats(logits, "logits", "T, V")
+    shape = logits.shape
+    if time_major:
+        shape = (*shape[1:-1], shape[0], shape[-1])
+    options = loss_options(shape[-1], blank_id, normalize, merge_repeated, time_major)
+    logit_lengths = _checks.check_frame_lengths(logit_lengths, "logit_lengths", "logits", shape)
+    labels, label_lengths = _checks.check_labels(labels, label_lengths, shape, options.blank_id)
+    return (logits, logit_lengths, labels, label_lengths), options
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def checked_losses(
+    inputs: Inputs, options: LossOptions, zero_infinity: bool, backend: str
+) -> Array:
+    """`ctc_loss` once its arguments have been checked."""
+    run = functools.partial(loss_primitives.loss, options=options, backend=backend)
+    run = functools.partial(map_shared_logits, run)
+    (losses,) = _from_time_major(run)(*inputs) if options.time_major else run(*inputs)
+    return jnp.where(losses == jnp.inf, 0, losses) if zero_infinity else losses
+
+
+def _from_time_major(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Transposes anew in the backward pass. That is free, and saving the result would be a copy."""
+    return jax.checkpoint(
+        lambda logits, *rest: function(jnp.moveaxis(logits, 0, -2), *rest),
+        policy=lambda primitive, *_, **__: primitive is not lax.transpose_p,
+        prevent_cse=False,
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _posteriors(inputs: Inputs, options: LossOptions, backend: str) -> Array:
+    options = options._replace(saves_occupancy=backend == "jax")
+
+    def run(*inputs: Array) -> Array:
+        saved = loss_primitives.forward(*inputs, options=options, backend=backend)
+        # Without its softmax term, the gradient is minus the posteriors.
+        unnormalized = options._replace(normalize=False)
+        minus_one = jnp.full_like(saved[0], -1)
+        return loss_primitives.backward(
+            *inputs, *saved, minus_one, options=unnormalized, backend=backend
+        )[0]
+
+    return map_shared_logits(run, *inputs)

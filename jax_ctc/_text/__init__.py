@@ -1,0 +1,1 @@
+"""Vocabularies: text to labels and back, word times and error rates. It runs on the host."""

@@ -1,0 +1,184 @@
+// The classes that a clip's labels use, with their logits and emissions for one chunk of frames.
+//
+// A column is one class over a chunk, so vectors run along time. Equal labels share a column, and
+// so do the rows of an n-best list: each exponential is taken once, and occupancies add up in
+// place.
+#pragma once
+
+#include <span>
+
+#include "core/loss.h"
+#include "cpu/runtime/scratch.h"
+#include "cpu/simd/frames.h"
+
+namespace jax_ctc::cpu {
+inline namespace JAX_CTC_ISA {
+
+// A value for each frame of a chunk.
+template <class Real>
+struct Column {
+  static constexpr int kBlocks = kChunkFrames / kLanes<Real>;
+  Vector<Real> blocks[kBlocks];
+};
+
+template <class Real>
+class Columns {
+ public:
+  using V = Vector<Real>;
+  static constexpr int kWidth = kLanes<Real>;
+  static constexpr int kBlocks = Column<Real>::kBlocks;
+
+  Columns(const Logits& logits, int64_t label_capacity, Scratch& scratch)
+      : logits_(logits),
+        column_of_class_(scratch.Take<int32_t>(logits.classes)),
+        class_of_column_(scratch.Take<int32_t>(Min(logits.classes, label_capacity + 1))) {
+    memset(column_of_class_, -1, logits.classes * sizeof(int32_t));
+    Include(&logits.blank, 1);
+  }
+
+  void Include(const int32_t* labels, int64_t count) {
+    int32_t* const column_of_class = column_of_class_;
+    int32_t columns = count_;
+    for (const int32_t label : std::span(labels, count)) {
+      if (column_of_class[label] < 0) class_of_column_[column_of_class[label] = columns++] = label;
+    }
+    count_ = columns;
+  }
+
+  // Call once, after the last Include.
+  void Allocate(Scratch& scratch) {
+    // Transposing whole frames beats picking out classes one at a time once half of them are used.
+    dense_ = logits_.classes >= kWidth && logits_.classes <= 2 * count_;
+    if (dense_) count_ = logits_.classes;
+    logits_by_column_ = scratch.Take<Column<Real>>(count_);
+    emissions_ = scratch.Take<Wide<V>>(count_ * kBlocks);
+  }
+
+  int64_t count() const { return count_; }
+  // Whether every class has a column, so that Write covers whole frames.
+  bool dense() const { return dense_; }
+  int32_t ColumnOf(int32_t label) const { return dense_ ? label : column_of_class_[label]; }
+  int32_t blank() const { return ColumnOf(logits_.blank); }
+  // [column, block]
+  const Wide<V>* emissions() const { return emissions_; }
+
+  // Moves to the `frames` frames from `begin`. Lanes past them repeat the last one.
+  template <class Storage>
+  void Read(int64_t clip, int64_t begin, int frames, const FrameStats<Real>* stats) {
+    const int64_t count = count_;
+    const int32_t* const classes = class_of_column_;
+    Column<Real>* const columns = logits_by_column_;
+    for (int block = 0; block < kBlocks; ++block) {
+      const int64_t first = begin + block * kWidth, end = begin + frames;
+      stats_[block] = LoadStats(stats, first, end);
+      const FrameGroup<Storage> group(logits_, clip, first, end);
+      if (dense_) {
+        group.ReadAllClasses(columns->blocks + block, kBlocks);
+      } else {
+        for (int64_t c = 0; c < count; ++c) columns[c].blocks[block] = group.ReadClass(classes[c]);
+      }
+    }
+    TakeExponentials();
+  }
+
+  // Turns each column's weighted occupancy into its gradient, in place.
+  __attribute__((noinline)) void ToGradient(Column<Real>* occupancy, Real softmax_weight,
+                                            bool normalize) const {
+    const int64_t count = count_;
+    const Column<Real>* const logits = logits_by_column_;
+    const Wide<V>* const emissions = emissions_;
+    for (int block = 0; block < kBlocks; ++block) {
+      if (!normalize) {
+        for (int64_t c = 0; c < count; ++c)
+          occupancy[c].blocks[block] = 0 - occupancy[c].blocks[block];
+        continue;
+      }
+      const FrameStats<V> stats = {stats_[block].peak, stats_[block].others};
+      const V dominant_logit = DominantLogit(stats);
+      V others{};
+      for (int64_t c = 0; c < count; ++c) {
+        others += logits[c].blocks[block] == dominant_logit ? V{} : occupancy[c].blocks[block];
+      }
+      const V dominant = DominantGradient(others, stats, Splat<V>(softmax_weight));
+      const V scale = softmax_weight / (1 + stats.others);
+      for (int64_t c = 0; c < count; ++c) {
+        const V usual =
+            Collapse(emissions[c * kBlocks + block]) * scale - occupancy[c].blocks[block];
+        occupancy[c].blocks[block] = logits[c].blocks[block] == dominant_logit ? dominant : usual;
+      }
+    }
+  }
+
+  // Moves `values` to the columns' classes in `frames` frames, the first of which is `out`.
+  template <class Storage>
+  __attribute__((noinline)) void Write(Column<Real>* values, int frames, Storage* out) const {
+    dense_ ? WriteAllClasses(values, frames, out) : WriteSomeClasses(values, frames, out);
+  }
+
+ private:
+  template <class Storage>
+  JAX_CTC_INLINE void WriteAllClasses(const Column<Real>* values, int frames, Storage* out) const {
+    const int64_t count = count_, stride = logits_.frame_stride;
+    for (int block = 0; block * kWidth < frames; ++block, out += kWidth * stride) {
+      const int lanes = Min(kWidth, frames - block * kWidth);
+      for (int64_t next = 0; next < count; next += kWidth) {
+        const int64_t c = Min(next, count - kWidth);
+        V tile[kWidth];
+        for (int i = 0; i < kWidth; ++i) tile[i] = values[c + i].blocks[block];
+        Transpose(tile);
+        for (int t = 0; t < kWidth; ++t) {
+          if (t < lanes) StoreNarrowed(out + t * stride + c, tile[t]);
+        }
+      }
+    }
+  }
+
+  // Frame by frame: the frames of a column often share one cache set, and would evict each other.
+  template <class Storage>
+  JAX_CTC_INLINE void WriteSomeClasses(Column<Real>* values, int frames, Storage* out) const {
+    const int64_t count = count_, stride = logits_.frame_stride;
+    const int32_t* const classes = class_of_column_;
+    const auto narrowed = [=](int64_t c) { return reinterpret_cast<Storage*>(values + c); };
+    if constexpr (!std::is_same_v<Storage, Real>) {
+      for (int64_t c = 0; c < count; ++c) {
+        for (int block = 0; block < kBlocks; ++block) {
+          StoreNarrowed(narrowed(c) + block * kWidth, values[c].blocks[block]);
+        }
+      }
+    }
+    for (int t = 0; t < frames; ++t, out += stride) {
+#pragma GCC unroll 4
+      for (int64_t c = 0; c < count; ++c) out[classes[c]] = narrowed(c)[t];
+    }
+  }
+
+  // Two loops, because one long chain of dependent instructions would leave the processor idle.
+  __attribute__((noinline)) void TakeExponentials() {
+    const int64_t count = count_;
+    const Column<Real>* const logits = logits_by_column_;
+    Wide<V>* const emissions = emissions_;
+    for (int block = 0; block < kBlocks; ++block) {
+      const V peak = stats_[block].peak;
+      for (int64_t c = 0; c < count; ++c) {
+        const auto [fraction, whole] = Log2Emission(logits[c].blocks[block], peak);
+        emissions[c * kBlocks + block] = {fraction, whole};
+      }
+    }
+    for (Wide<V>& emission : std::span(emissions, count * kBlocks)) {
+      const auto [mantissa, exponent] = Exp2(Log2<V>{emission.mantissa, emission.exponent});
+      emission = {mantissa, exponent};
+    }
+  }
+
+  const Logits logits_;
+  int32_t* const column_of_class_;
+  int32_t* const class_of_column_;
+  int64_t count_ = 0;
+  bool dense_ = false;
+  Column<Real>* logits_by_column_ = nullptr;
+  Wide<V>* emissions_ = nullptr;
+  FrameStats<V> stats_[kBlocks];
+};
+
+}  // namespace JAX_CTC_ISA
+}  // namespace jax_ctc::cpu

@@ -1,0 +1,25 @@
+// The loss kernels. Each pass has a stage that treats frames independently and a stage that sweeps
+// the lattice. They run fused, while a chunk is in cache, unless a clip is shared between threads.
+#pragma once
+
+#include "core/loss.h"
+#include "cpu/runtime/isa.h"
+#include "cpu/runtime/scratch.h"
+
+namespace jax_ctc::cpu {
+
+// The first stage of the forward pass, for frames [begin, end): their statistics.
+template <Isa>
+void LossForwardFrames(const LossProblem& problem, int64_t clip, int64_t begin, int64_t end);
+
+template <Isa>
+void LossForward(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch);
+
+// The first stage of the backward pass: the gradient, less the occupancies.
+template <Isa>
+void LossBackwardFrames(const LossProblem& problem, int64_t clip, int64_t begin, int64_t end);
+
+template <Isa>
+void LossBackward(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch);
+
+}  // namespace jax_ctc::cpu

@@ -1,0 +1,130 @@
+// A vector's worth of frames, read so that vectors run along time.
+#pragma once
+
+#include "core/batch.h"
+#include "core/frame.h"
+#include "cpu/simd/widening.h"
+
+namespace jax_ctc::cpu {
+inline namespace JAX_CTC_ISA {
+
+template <class Storage, class Real = RealFor<Storage>>
+class FrameGroup {
+ public:
+  using V = Vector<Real>;
+  static constexpr int kWidth = kLanes<Real>;
+
+  // Lanes from frame `end` on repeat the frame before it.
+  JAX_CTC_INLINE FrameGroup(const Logits& logits, int64_t clip, int64_t begin, int64_t end)
+      : classes_(logits.classes) {
+    const Storage* frame = logits.Frame<Storage>(clip, Min(begin, end - 1));
+    for (int lane = 0; lane < kWidth; ++lane) {
+      frames_[lane] = frame;
+      if (begin + lane + 1 < end) frame += logits.frame_stride;
+    }
+  }
+
+  JAX_CTC_INLINE V ReadClass(int64_t c) const {
+    Storage picked[kWidth];
+    for (int lane = 0; lane < kWidth; ++lane) picked[lane] = frames_[lane][c];
+    return LoadWidened(picked);
+  }
+
+  // Sets out[c * stride] to class c.
+  JAX_CTC_INLINE void ReadAllClasses(V* out, int stride = 1) const {
+    if (classes_ < kWidth) {
+      for (int64_t c = 0; c < classes_; ++c) out[c * stride] = ReadClass(c);
+      return;
+    }
+    for (int64_t next = 0; next < classes_; next += kWidth) {
+      const int64_t c = Min(next, classes_ - kWidth);  // The last tile overlaps the one before.
+      V tile[kWidth];
+      for (int lane = 0; lane < kWidth; ++lane) tile[lane] = LoadWidened(frames_[lane] + c);
+      Transpose(tile);
+      for (int i = 0; i < kWidth; ++i) out[(c + i) * stride] = tile[i];
+    }
+  }
+
+ private:
+  const int64_t classes_;
+  const Storage* frames_[kWidth];
+};
+
+// A group of frames so short that reducing across each one's lanes would be most of the work.
+template <class Storage, class Real = RealFor<Storage>>
+class ShortFrames {
+ public:
+  using V = Vector<Real>;
+  static constexpr int kMostClasses = 128;
+
+  JAX_CTC_INLINE ShortFrames(const Logits& logits, int64_t clip, int64_t begin, int64_t end)
+      : classes_(logits.classes) {
+    FrameGroup<Storage>(logits, clip, begin, end).ReadAllClasses(logits_);
+    // Time-major frames lie too far apart for the processor to fetch them ahead by itself.
+    for (int64_t t = begin + kLanes<Real>; t < Min(begin + 2 * kLanes<Real>, logits.frames); ++t) {
+      for (int c = 0; c < classes_; c += 64 / sizeof(Storage)) {
+        __builtin_prefetch(logits.Frame<Storage>(clip, t) + c, 0, 2);
+      }
+    }
+    V even = Splat<V>(kLowest<Real>), odd = Max(logits_[classes_ - 1], even);
+    for (int c = 1; c < classes_; c += 2) {
+      even = Max(logits_[c - 1], even);
+      odd = Max(logits_[c], odd);
+    }
+    peak_ = Max(even, odd);
+  }
+
+  JAX_CTC_INLINE FrameStats<V> Stats() const {
+    constexpr int kRun = 16;  // Short runs keep the rounding errors small.
+    SplitSum<V> total;
+    for (int begin = 0; begin < classes_; begin += kRun) {
+      SplitSum<V> run;
+      const int end = Min(begin + kRun, classes_);
+#pragma GCC unroll 4
+      for (int c = begin; c < end; ++c) run.Add(Exp(logits_[c] - peak_));
+      total.Add(run);
+    }
+    return {peak_, total.LessOne()};
+  }
+
+  const V* begin() const { return logits_; }
+  const V* end() const { return logits_ + classes_; }
+
+ private:
+  const int classes_;
+  V peak_;
+  V logits_[kMostClasses];
+};
+
+// The statistics of a group of frames. Lanes from frame `end` on repeat the frame before it.
+template <class Real, class V = Vector<Real>>
+JAX_CTC_INLINE FrameStats<V> LoadStats(const FrameStats<Real>* stats, int64_t begin, int64_t end) {
+  constexpr int kWidth = kLanes<Real>;
+  FrameStats<Real> padded[kWidth];
+  const FrameStats<Real>* from = padded;
+  if (begin + kWidth <= end) {
+    from = stats + begin;
+  } else {
+    for (int i = 0; i < kWidth; ++i) padded[i] = stats[Min(begin + i, end - 1)];
+  }
+  const V low = Load<V>(from), high = Load<V>(from + kWidth / 2);
+  return {Shuffle(low, high, [](int i) { return 2 * i; }),
+          Shuffle(low, high, [](int i) { return 2 * i + 1; })};
+}
+
+// Writes the first `count` lanes as the statistics of that many frames.
+template <class Real>
+JAX_CTC_INLINE void StoreStats(FrameStats<Vector<Real>> lanes, int count, FrameStats<Real>* to) {
+  constexpr int kWidth = kLanes<Real>;
+  if (count < kWidth) {
+    for (int i = 0; i < count; ++i) to[i] = {lanes.peak[i], lanes.others[i]};
+    return;
+  }
+  constexpr auto zip = [](int i) { return i / 2 + i % 2 * kWidth; };
+  Store(to, Shuffle(lanes.peak, lanes.others, zip));
+  Store(to + kWidth / 2,
+        Shuffle(lanes.peak, lanes.others, [](int i) { return decltype(zip){}(i) + kWidth / 2; }));
+}
+
+}  // namespace JAX_CTC_ISA
+}  // namespace jax_ctc::cpu

@@ -1,0 +1,119 @@
+#include "cuda/beam_search/beam.h"
+
+namespace jax_ctc::cuda {
+namespace {
+
+constexpr int kMaxThreads = 256;
+constexpr size_t kMaxSharedBytes = 48 * 1024;
+
+// A block for each frame of each row.
+template <bool kInShared>
+__global__ void __launch_bounds__(kMaxThreads)
+    PickLabelsKernel(BeamProblem problem, BeamWorkspace workspace) {
+  constexpr int kInFlight = 4;  // Loads issued before the first is used.
+  const Logits& logits = problem.logits;
+  const int64_t frame = blockIdx.x;
+  const BeamRow row(problem, frame / logits.frames);
+  const int32_t t = frame % logits.frames;
+  BeamFrameStats stats;
+  if (logits.type == FloatType::kFloat64) {
+    stats = static_cast<FrameStats<double>*>(workspace.clip_stats)[row.clip * logits.frames + t];
+  } else {
+    const auto narrow =
+        static_cast<FrameStats<float>*>(workspace.clip_stats)[row.clip * logits.frames + t];
+    stats = {narrow.peak, narrow.others};
+  }
+
+  RankKey* const labels = workspace.labels + frame * 2 * problem.max_tokens;
+  Ranking ranking(kInShared ? Shared<RankKey>(Ranking::SharedBytes(blockDim.x)) : labels,
+                  problem.max_tokens);
+  const int32_t classes = t < row.Frames() ? logits.classes : 0;
+  for (int32_t first = 0; first < classes; first += kInFlight * blockDim.x) {
+    float scores[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int32_t label = first + i * blockDim.x + threadIdx.x;
+      scores[i] = row.ClassScore(t, logits.IsLabel(label) ? label : kNone, stats.peak);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int32_t lowest = first + i * blockDim.x;
+      if (lowest < classes) ranking.Offer(scores[i], lowest + threadIdx.x);
+    }
+  }
+  for (int32_t rank = threadIdx.x; rank < ranking.size(); rank += blockDim.x) {
+    labels[rank] = ranking[rank];
+  }
+  if (threadIdx.x == 0) {
+    workspace.stats[frame] = stats;
+    workspace.label_counts[frame] = ranking.size();
+  }
+}
+
+JAX_CTC_DEVICE double Normalizer(const BeamRow& row, const BeamFrameStats* stats) {
+  constexpr int kRun = 8;
+  double sum = row.IsValid() ? 0 : kNan<double>;
+  for (int32_t t = threadIdx.x * kRun; t < row.Frames(); t += blockDim.x * kRun) {
+    sum += SumBestLogScores(stats + t, Min(kRun, row.Frames() - t), true);
+  }
+  return ReduceBlock(sum, [](double a, double b) { return a + b; }, Shared<double>());
+}
+
+// A block for each row. Latency limits it, not occupancy: without the 1, ptxas spills registers.
+template <bool kInShared>
+__global__ void __launch_bounds__(kMaxThreads, 1)
+    SearchKernel(BeamProblem problem, BeamWorkspace workspace) {
+  const int64_t index = blockIdx.x, first = index * problem.logits.frames;
+  const BeamRow row(problem, index);
+  const BeamFrameStats* const stats = workspace.stats + first;
+  const double normalizer = Normalizer(row, stats);
+  char* const space = kInShared ? Shared<char>(Ranking::SharedBytes(blockDim.x))
+                                : workspace.beams + index * problem.beam_width * kBytesPerSlot;
+  Beam beam(problem, row, space, workspace.onsets + first * problem.beam_width);
+
+  const int32_t frames = IsNan(normalizer) ? 0 : row.Frames();
+  for (int32_t begin = 0; begin < frames; begin += kWarp) {
+    // Each warp loads 32 frames' facts at once, so that a step does not begin by waiting for them.
+    const int32_t mine = Min(begin + Lane(), frames - 1);
+    const double peaks = stats[mine].peak;
+    const int32_t counts = workspace.label_counts[first + mine];
+    for (int32_t t = begin; t < Min(begin + kWarp, frames); ++t) {
+      const RankKey* const labels = workspace.labels + (first + t) * 2 * problem.max_tokens;
+      beam.Step(t, FromLane(peaks, t), labels, FromLane(counts, t));
+    }
+  }
+  beam.Write(normalizer, stats);
+}
+
+using Kernel = void (*)(BeamProblem, BeamWorkspace);
+
+// Launches the version of a kernel that keeps `bytes` in shared memory, if they fit there.
+void LaunchEither(const char* name, Kernel in_shared, Kernel in_global, int64_t blocks, int threads,
+                  size_t bytes, cudaStream_t stream, const BeamProblem& problem,
+                  const BeamWorkspace& workspace) {
+  const size_t least = Ranking::SharedBytes(threads);
+  const bool fits = least + bytes <= kMaxSharedBytes;
+  Launch(name, fits ? in_shared : in_global, {blocks, threads, fits ? least + bytes : least},
+         stream, problem, workspace);
+}
+
+}  // namespace
+
+void BeamSearch(const BeamProblem& problem, const BeamWorkspace& workspace, cudaStream_t stream) {
+  // The kernels fill only as much of these as the data needs.
+  const int64_t frames = problem.Rows() * problem.logits.frames;
+  Clear(workspace.labels, frames * 2 * problem.max_tokens * sizeof(RankKey), stream);
+  Clear(workspace.onsets, frames * problem.beam_width * sizeof(Onset), stream);
+  Clear(workspace.beams, problem.Rows() * problem.beam_width * kBytesPerSlot, stream);
+
+  // Ranking n offers at once takes n * n steps, so blocks are no larger than their work needs.
+  const int64_t classes = problem.logits.classes;
+  LaunchEither("picking labels", PickLabelsKernel<true>, PickLabelsKernel<false>, frames,
+               classes <= 512 ? kWarp : 128, 2 * sizeof(RankKey) * problem.max_tokens, stream,
+               problem, workspace);
+  const int threads = Min<int64_t>(kWarp * CeilDiv(problem.beam_width, 4), kMaxThreads);
+  LaunchEither("searching", SearchKernel<true>, SearchKernel<false>, problem.Rows(), threads,
+               problem.beam_width * kBytesPerSlot, stream, problem, workspace);
+}
+
+}  // namespace jax_ctc::cuda
