@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jax_ctc import _checks
 from jax_ctc._plain import edit_distance as plain
 from jax_ctc._results import Edits
-from jax_ctc._xla import CLIP, Operation, Result
+from jax_ctc._xla import CLIP, KERNEL, PLAIN, Operation, Result, Signature
 
 
 def edit_distance(
@@ -84,8 +84,14 @@ class _NoOptions(NamedTuple):
 
 _operation = Operation(
     "edit_distance",
-    operands=[CLIP] * 4,
-    results=lambda *_: [Result(CLIP, (), jnp.int32)] * len(Edits._fields),
+    Signature(
+        dict.fromkeys(
+            ["hypotheses", "hypothesis_lengths", "references", "reference_lengths"], CLIP
+        ),
+        lambda *_: [Result(CLIP, (), jnp.int32)] * len(Edits._fields),
+        clips_from="hypothesis_lengths",
+    ),
+    platforms={"cpu": KERNEL, "cuda": PLAIN, "other": PLAIN},
     plain=lambda _, *rows: plain.edits(*rows),
 )
 

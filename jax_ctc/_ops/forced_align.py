@@ -5,20 +5,26 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import ShapeDtypeStruct
 from jax.interpreters import ad
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
 from jax_ctc._ops.loss import Backend, Inputs, check_arguments
+from jax_ctc._ops.loss_primitives import INPUTS
 from jax_ctc._plain import forced_align as plain
 from jax_ctc._plain.batch import real_dtype
 from jax_ctc._plain.loss import LossOptions
 from jax_ctc._results import Alignment
-from jax_ctc._xla import CLIP, ROW, Operation, Result, map_shared_logits
-
-# Sizes the checkpoints that the CUDA kernels lay out. The handler checks that they suffice.
-_CUDA_CHUNK_FRAMES = 248
+from jax_ctc._xla import (
+    KERNEL,
+    PLAIN,
+    ROW,
+    Operands,
+    Operation,
+    Result,
+    Signature,
+    map_shared_logits,
+)
 
 
 def forced_align(
@@ -86,40 +92,33 @@ def _align(inputs: Inputs, options: LossOptions, backend: str) -> Alignment:
     return Alignment(*map_shared_logits(run, *inputs))
 
 
-def _results(_: LossOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
-    frames, width, real = logits.shape[0], rest[1].shape[-1], real_dtype(logits.dtype)
+def _results(_: LossOptions, clip: Operands) -> list[Result]:
+    """The fields of `Alignment`."""
+    frames, width, real = clip.logits.shape[0], clip.labels.shape[-1], real_dtype(clip.logits.dtype)
     spans = [Result(ROW, (width,), dtype) for dtype in (jnp.int32, jnp.int32, real)]
     return [Result(ROW, (frames,), jnp.int32), Result(ROW, (), real), *spans]
 
 
-def _stats(_: LossOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
-    return [Result(CLIP, (logits.shape[0], 2), real_dtype(logits.dtype))]
-
-
-def _cuda_workspace(options: LossOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
-    shape = (logits.shape[0] // _CUDA_CHUNK_FRAMES, rest[1].shape[-1] + 1, 4)  # Two float64 a pair.
-    return [*_stats(options, logits), Result(ROW, shape, jnp.uint32)]
+def _differentiable_results(options: LossOptions, clip: Operands) -> list[Result]:
+    _, scores, _, _, confidences = _results(options, clip)
+    return [scores, confidences]
 
 
 _operation = Operation(
     "forced_align",
-    operands=(CLIP, CLIP, ROW, ROW),
-    results=_results,
+    Signature(INPUTS, _results, rows_from="label_lengths"),
+    platforms={"cpu": KERNEL, "cuda": KERNEL, "other": PLAIN},
     plain=plain.align,
-    workspace={"cpu": _stats, "cuda": _cuda_workspace},
 )
-_rescore = Operation(
-    "forced_align_rescore",
-    operands=(CLIP, CLIP, ROW, ROW, ROW),
-    results=lambda *args: [_results(*args)[i] for i in (1, 4)],
-    plain=plain.rescore,
-)
+_RESCORING = Signature(INPUTS | {"path": ROW}, _differentiable_results, rows_from="label_lengths")
 
 
 def _align_jvp(inputs: Any, directions: Any, *, options: LossOptions, backend: str) -> Any:
     result = Alignment(*_operation(*inputs, options=options, backend=backend))
     _, (scores, confidences) = jax.jvp(
-        lambda logits: _rescore.plain(logits, *inputs[1:], result.path, options=options),
+        lambda logits: _RESCORING.map_clips(
+            plain.rescore, logits, *inputs[1:], result.path, options=options
+        ),
         (inputs[0],),
         (ad.instantiate_zeros(directions[0]),),
     )

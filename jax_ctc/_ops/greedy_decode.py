@@ -4,7 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jax import Array, ShapeDtypeStruct, lax
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
@@ -12,7 +12,7 @@ from jax_ctc._plain import greedy_decode as plain
 from jax_ctc._plain.batch import real_dtype
 from jax_ctc._plain.greedy_decode import GreedyOptions
 from jax_ctc._results import Hypotheses
-from jax_ctc._xla import CLIP, Operation, Result
+from jax_ctc._xla import CLIP, KERNEL, PLAIN, Operands, Operation, Result, Signature
 
 
 def greedy_decode(
@@ -56,23 +56,18 @@ def greedy_decode(
     return decode(logits, logit_lengths, options)
 
 
-def _hypotheses(_: GreedyOptions, logits: ShapeDtypeStruct, length: Array) -> list[Result]:
-    real, per_frame = real_dtype(logits.dtype), logits.shape[:1]
+def _hypotheses(_: GreedyOptions, clip: Operands) -> list[Result]:
+    real, per_frame = real_dtype(clip.logits.dtype), clip.logits.shape[:1]
     tokens = Result(CLIP, per_frame, jnp.int32)
     count, score = Result(CLIP, (), jnp.int32), Result(CLIP, (), real)
     return [tokens, count, score, tokens, tokens, Result(CLIP, per_frame, real)]
 
 
-def _stats(_: GreedyOptions, logits: ShapeDtypeStruct, length: Array) -> list[Result]:
-    return [Result(CLIP, (logits.shape[0], 2), real_dtype(logits.dtype))]
-
-
 _operation = Operation(
     "greedy_decode",
-    operands=(CLIP, CLIP),
-    results=_hypotheses,
+    Signature({"logits": CLIP, "logit_lengths": CLIP}, _hypotheses),
+    platforms={"cpu": KERNEL, "cuda": PLAIN, "other": PLAIN},
     plain=plain.decode,
-    workspace={"cpu": _stats},
 )
 
 

@@ -9,69 +9,55 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, ShapeDtypeStruct
-from jax.core import max_dim, min_dim
+from jax import Array
 from jax.interpreters import ad
 
 from jax_ctc._plain import loss as plain
 from jax_ctc._plain.batch import FrameStats, real_dtype
 from jax_ctc._plain.loss import LossOptions
-from jax_ctc._xla import CLIP, ROW, Operation, Result
+from jax_ctc._xla import (
+    CLIP,
+    KERNEL,
+    PLAIN,
+    ROW,
+    Operands,
+    Operation,
+    Result,
+    Signature,
+    declared_buffers,
+)
 
-# These size the buffers that the kernels lay out. Handlers check that they suffice.
-_CHUNK_FRAMES = 16
-_SWEEP_PAIRS = 512
-_DIRECT_CLASSES = 256
-
-_INPUTS = (CLIP, CLIP, ROW, ROW)  # logits, logit_lengths, labels, label_lengths
-_SAVED = (ROW, CLIP, ROW)  # losses, frame statistics, checkpoints
-
-
-def _opaque(per: Any, shape: tuple[int, ...], logits: ShapeDtypeStruct) -> Result:
-    """Space for reals that only the kernels read. As integers, JAX leaves them alone."""
-    words = real_dtype(logits.dtype).itemsize // 4
-    return Result(per, (*shape[:-1], shape[-1] * words), jnp.uint32)
-
-
-def _losses(_: LossOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
-    return [Result(ROW, (), real_dtype(logits.dtype))]
+INPUTS = {"logits": CLIP, "logit_lengths": CLIP, "labels": ROW, "label_lengths": ROW}
+_SAVED = {"losses": ROW, "frame_stats": CLIP, "checkpoints": ROW}
+_PLATFORMS = {"cpu": KERNEL, "cuda": KERNEL, "other": PLAIN}
 
 
-def _stats(_: LossOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
-    return [_opaque(CLIP, (logits.shape[0], 2), logits)]
+def _losses(_: LossOptions, clip: Operands) -> list[Result]:
+    return [Result(ROW, (), real_dtype(clip.logits.dtype))]
 
 
-def _saved(options: LossOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
-    frames, pairs = logits.shape[0], rest[1].shape[-1] + 1
-    chunks = (frames + _CHUNK_FRAMES - 1) // _CHUNK_FRAMES
-    shape = (frames, pairs) if options.saves_occupancy else (chunks, 4 * max_dim(2 * pairs, 16))
-    return [*_losses(options, logits), *_stats(options, logits), _opaque(ROW, shape, logits)]
+def _saved(options: LossOptions, clip: Operands) -> list[Result]:
+    if not options.saves_occupancy:
+        return _losses(options, clip) + declared_buffers("loss_saved", options, clip)
+    # Reals travel as words here too, so that JAX does not differentiate them.
+    frames, words = clip.logits.shape[0], real_dtype(clip.logits.dtype).itemsize // 4
+    stats = Result(CLIP, (frames, len(FrameStats._fields) * words), jnp.uint32)
+    occupancy = Result(ROW, (frames, (clip.labels.shape[-1] + 1) * words), jnp.uint32)
+    return [*_losses(options, clip), stats, occupancy]
 
 
-def _sweep_edges(_: LossOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
-    """What one tile of pairs hands to the next, in each direction, for rows wider than a block."""
-    several_tiles = min_dim(rest[1].shape[-1] // _SWEEP_PAIRS, 1)
-    return [_opaque(ROW, (several_tiles * logits.shape[0], 4), logits)]
-
-
-def _class_slots(_: LossOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
-    """A numbering of the classes in use, for vocabularies too large to accumulate directly."""
-    classes = logits.shape[1]
-    many_classes = min_dim(classes // (_DIRECT_CLASSES + 1), 1)
-    return [Result(CLIP, (many_classes * (2 * classes + 1),), jnp.int32)]
+def _gradient(_: LossOptions, clip: Operands) -> list[Result]:
+    return [Result(CLIP, clip.logits.shape, clip.logits.dtype, like_logits=True)]
 
 
 def _plain_forward(options: LossOptions, *inputs: Any) -> list[Array]:
     losses, saved = plain.forward(options, *inputs)
     if options.saves_occupancy:
-        return [
-            losses,
-            jnp.stack(saved.stats, -1).view(jnp.uint32),
-            saved.occupancy.view(jnp.uint32),
-        ]
+        stats = jnp.stack(saved.stats, -1)
+        return [losses, stats.view(jnp.uint32), saved.occupancy.view(jnp.uint32)]
     # The backward pass recomputes, so nothing reads these zeros and XLA drops them.
-    _, stats, checkpoints = _saved(options, *inputs)
-    shapes = stats.shape, losses.shape + checkpoints.shape
+    _, *unused = _saved(options, Operands(**dict(zip(INPUTS, inputs, strict=True))))
+    shapes = [losses.shape + x.shape if x.kind is ROW else x.shape for x in unused]
     return [losses, *(jnp.zeros(shape, jnp.uint32) for shape in shapes)]
 
 
@@ -91,32 +77,30 @@ def _plain_tangent(options: LossOptions, *operands: Any) -> list[Array]:
 
 loss = Operation(
     "loss",
-    operands=_INPUTS,
-    results=_losses,
+    Signature(INPUTS, _losses, rows_from="label_lengths"),
+    platforms=_PLATFORMS,
     plain=lambda *args: [plain.forward(*args)[0]],
-    workspace={"cpu": _stats, "cuda": lambda *args: _stats(*args) + _sweep_edges(*args)},
 )
 forward = Operation(
     "loss_forward",
-    operands=_INPUTS,
-    results=_saved,
+    Signature(INPUTS, _saved, rows_from="label_lengths"),
+    platforms=_PLATFORMS,
     plain=_plain_forward,
-    workspace={"cuda": _sweep_edges},
 )
 backward = Operation(
     "loss_backward",
-    operands=(*_INPUTS, *_SAVED, ROW),
-    results=lambda _, logits, *rest: [Result(CLIP, logits.shape, logits.dtype, like_logits=True)],
+    Signature(
+        INPUTS | _SAVED | {"cotangents": ROW}, _gradient, rows_from="label_lengths", sums_rows=True
+    ),
+    platforms=_PLATFORMS,
     plain=_plain_backward,
-    workspace={"cuda": _class_slots},
-    sums_rows=True,
 )
 # The losses' derivative along a direction. It is a primitive so that its transpose is `backward`,
 # which alone can keep a masked row's NaN out of the gradient.
 _tangent = Operation(
     "loss_tangent",
-    operands=(*_INPUTS, *_SAVED, CLIP),
-    results=_losses,
+    Signature(INPUTS | _SAVED | {"direction": CLIP}, _losses, rows_from="label_lengths"),
+    platforms={"cpu": PLAIN, "cuda": PLAIN, "other": PLAIN},
     plain=_plain_tangent,
 )
 

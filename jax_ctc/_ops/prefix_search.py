@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, ShapeDtypeStruct, lax
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ctc._results import Hypotheses
-from jax_ctc._xla import CLIP, ROW, Result
-from jax_ctc._xla.table_operation import TableOperation
+from jax_ctc._xla import CLIP, HOST, KERNEL, ROW, SHARED, Operands, Operation, Result, Signature
 
 if TYPE_CHECKING:
     from jax_ctc._lm.hotwords import Hotwords
     from jax_ctc._lm.ngram import NgramModel
-
-_WORDS_PER_SLOT = (
-    60  # kBytesPerSlot of the CUDA kernel, whose handler checks every size.
-)
 
 
 class SearchOptions(NamedTuple):
@@ -44,26 +39,25 @@ class Settings(NamedTuple):
     beam_threshold: ArrayLike = np.inf
 
 
-def _results(options: SearchOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
+def _results(options: SearchOptions, clip: Operands) -> list[Result]:
     """The fields of `Hypotheses`."""
-    hypotheses = (options.num_hypotheses,)
+    hypotheses, frames = (options.num_hypotheses,), clip.logits.shape[0]
     lengths, scores = (Result(ROW, hypotheses, dtype) for dtype in (jnp.int32, jnp.float32))
-    integers, floats = (x._replace(shape=(*hypotheses, logits.shape[0])) for x in (lengths, scores))
+    integers, floats = (x._replace(shape=(*hypotheses, frames)) for x in (lengths, scores))
     return [integers, lengths, scores, integers, integers, floats]
 
 
-def _cuda_workspace(options: SearchOptions, logits: ShapeDtypeStruct, *rest: Any) -> list[Result]:
-    """The fields of `BeamWorkspace`, in 32-bit words."""
-    frames = logits.shape[0]
-    words_per_frame = (4, 1, 4 * options.max_tokens, 4 * options.beam_width)
-    return [
-        Result(CLIP, (frames, 4 if logits.dtype == jnp.float64 else 2), jnp.int32),
-        *(Result(ROW, (frames, words), jnp.int32) for words in words_per_frame),
-        Result(ROW, (options.beam_width, _WORDS_PER_SLOT), jnp.int32),
-    ]
-
-
-_operation = TableOperation("beam_search", results=_results, workspace={"cuda": _cuda_workspace})
+_TABLES = ("ngrams", "lexicon", "lm_spellings", "phrases", "hotword_spellings")
+_operation = Operation(
+    "beam_search",
+    Signature(
+        {"logits": CLIP, "logit_lengths": CLIP, "settings": ROW} | dict.fromkeys(_TABLES, SHARED),
+        _results,
+        rows_from="settings",
+        rows_from_own_axes=1,
+    ),
+    platforms={"cpu": KERNEL, "cuda": KERNEL, "other": HOST},
+)
 
 
 def prefix_search(
@@ -86,7 +80,8 @@ def prefix_search(
             lax.stop_gradient(logits),
             logit_lengths,
             lax.stop_gradient(vectors),
-            tables=(*lm_tables, *hotword_tables),
+            *lm_tables,
+            *hotword_tables,
             options=options,
             backend=backend,
         )

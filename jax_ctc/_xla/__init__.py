@@ -1,5 +1,20 @@
 """The only code that talks to XLA: loading the kernels, and making JAX primitives of them."""
 
-from jax_ctc._xla.operation import CLIP, ROW, Operation, Result, map_shared_logits
+from jax_ctc._xla.buffers import declared_buffers
+from jax_ctc._xla.operation import HOST, KERNEL, PLAIN, Operation
+from jax_ctc._xla.signature import CLIP, ROW, SHARED, Operands, Result, Signature, map_shared_logits
 
-__all__ = ["CLIP", "ROW", "Operation", "Result", "map_shared_logits"]
+__all__ = [
+    "CLIP",
+    "HOST",
+    "KERNEL",
+    "PLAIN",
+    "ROW",
+    "SHARED",
+    "Operands",
+    "Operation",
+    "Result",
+    "Signature",
+    "declared_buffers",
+    "map_shared_logits",
+]

@@ -1,7 +1,7 @@
 """Lowers an operation to a call of its FFI handler, leaving time-major logits where they lie."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,32 +12,56 @@ from jax.interpreters import mlir
 from jax_ctc._xla import sharding
 
 
-def whole(
-    target: str,
-    ctx: Any,
-    values: Sequence[Any],
-    options: Any,
-    types: Sequence[ShapedArray],
-    like_logits: Sequence[bool],
-) -> list[Any]:
-    """A call that XLA will not split between devices.
+class CustomCall(NamedTuple):
+    target: str
+    options: Any
+    results: Sequence[ShapedArray]
+    like_logits: Sequence[bool]  # For each result, whether it is laid out as the first operand.
+    aliases: Mapping[int, int]  # From an operand to the result that may reuse its buffer.
 
-    A time-major array travels under its batch-major shape with its elements left in their order,
-    so that the caller's transposition cancels. XLA's CPU backend would copy it for a layout.
-    """
-    logits, *rest = values
+    @property
+    def time_major(self) -> bool:
+        return getattr(self.options, "time_major", False)
 
-    def convert(function: Callable[[Array], Array], value: Any) -> Any:
-        if not getattr(options, "time_major", False):
-            return value
-        types = [ShapedArray(ctx.avals_in[0].shape, ctx.avals_in[0].dtype)]
-        lowering = mlir.lower_fun(lambda x: [function(x)])
-        return lowering(ctx.replace(avals_in=types, avals_out=types), value)[0]
+    def whole(self, ctx: Any, values: Sequence[Any]) -> list[Any]:
+        """A call that XLA will not split between devices.
 
-    results = jax.ffi.ffi_lowering(target)(
-        ctx.replace(avals_out=types), convert(_store, logits), *rest, **options._asdict()
-    )
-    return [convert(_load, x) if like else x for x, like in zip(results, like_logits, strict=True)]
+        A time-major array travels under its batch-major shape with its elements left in their
+        order, so that the caller's transposition cancels. XLA's CPU backend would copy it for a
+        layout.
+        """
+
+        def convert(function: Callable[[Array], Array], value: Any) -> Any:
+            if not self.time_major:
+                return value
+            types = [ShapedArray(ctx.avals_in[0].shape, ctx.avals_in[0].dtype)]
+            lowering = mlir.lower_fun(lambda x: [function(x)])
+            return lowering(ctx.replace(avals_in=types, avals_out=types), value)[0]
+
+        logits, *rest = values
+        results = self._emit(ctx, [convert(_store, logits), *rest])
+        pairs = zip(results, self.like_logits, strict=True)
+        return [convert(_load, x) if like else x for x, like in pairs]
+
+    def partitionable(self, ctx: Any, values: Sequence[Any], batch_rank: int) -> list[Any]:
+        """A call that XLA may split along its batch axes, which must then really lead."""
+        layout = None
+        if self.time_major:
+            layout = (batch_rank + 1, *reversed(range(batch_rank)), batch_rank)  # Minor to major.
+        return self._emit(
+            ctx,
+            values,
+            operand_layouts=[layout] + [None] * (len(values) - 1),
+            result_layouts=[layout if like else None for like in self.like_logits],
+            extra_attributes=sharding.partitioning_attributes(
+                ctx.avals_in, self.results, batch_rank
+            ),
+        )
+
+    def _emit(self, ctx: Any, values: Sequence[Any], **how: Any) -> list[Any]:
+        lowering = jax.ffi.ffi_lowering(self.target, operand_output_aliases=self.aliases, **how)
+        ctx = ctx.replace(avals_out=self.results)
+        return list(lowering(ctx, *values, **self.options._asdict()))
 
 
 def _store(logits: Array) -> Array:
@@ -47,25 +71,3 @@ def _store(logits: Array) -> Array:
 def _load(stored: Array) -> Array:
     *batch, frames, classes = stored.shape
     return jnp.moveaxis(stored.reshape(frames, *batch, classes), 0, -2)
-
-
-def partitionable(
-    target: str,
-    ctx: Any,
-    values: Sequence[Any],
-    options: Any,
-    types: Sequence[ShapedArray],
-    like_logits: Sequence[bool],
-) -> list[Any]:
-    """A call that XLA may split along its batch axes, which must then really lead."""
-    batch_rank = ctx.avals_in[1].ndim
-    layout = None
-    if getattr(options, "time_major", False):
-        layout = (batch_rank + 1, *reversed(range(batch_rank)), batch_rank)  # Minor to major.
-    lowering = jax.ffi.ffi_lowering(
-        target,
-        operand_layouts=[layout] + [None] * (len(values) - 1),
-        result_layouts=[layout if like else None for like in like_logits],
-        extra_attributes=sharding.partitioning_attributes(ctx.avals_in, types, batch_rank),
-    )
-    return list(lowering(ctx.replace(avals_out=types), *values, **options._asdict()))

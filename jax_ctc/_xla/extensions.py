@@ -88,13 +88,22 @@ except ImportError as error:
     cuda_problem = f"jax_ctc cannot load its CUDA kernels: {error}"
 
 
-def why_missing(platform: str) -> str:
-    """Why a platform has no extension, and what to do about it."""
-    if platform == "cuda":
-        return f"{cuda_problem}. {CUDA_REMEDY}"
-    return f"jax_ctc has kernels for CPU and CUDA, and none for {platform}."
+# What callbacks run, on any platform.
+host = by_platform["cpu"]
+
+
+def why_missing(platform: str, operation: str | None = None) -> str:
+    """Why a platform lacks its extension or an operation's handler, and what to do; else empty."""
+    if platform not in ("cpu", "cuda"):
+        return "jax_ctc has kernels for CPU and CUDA, and none for this platform."
+    remedy = CUDA_REMEDY if platform == "cuda" else CPU_REMEDY
+    if platform not in by_platform:
+        return f"{cuda_problem}. {remedy}"
+    if operation and operation not in by_platform[platform].module.handlers:
+        return f"jax_ctc's {platform.upper()} kernels have no `{operation}` handler. {remedy}"
+    return ""
 
 
 @functools.cache
-def warn_once_about_cuda() -> None:
-    warnings.warn(f"Using slower plain JAX on this GPU: {why_missing('cuda')}", stacklevel=2)
+def warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=2)

@@ -1,91 +1,67 @@
-"""Makes a kernel behave like a built-in JAX operation under `jit`, `vmap` and sharding.
-
-A clip is one array of logits, and a row is one label sequence scored against a clip. Every operand
-and result starts with the clips' batch axes. Those that are per row go on with any further axes
-over which rows share a clip, as an n-best list does. Only the clips' axes are ever sharded.
-"""
+"""Makes a kernel behave like a built-in JAX operation under `jit`, `vmap` and sharding."""
 
 import enum
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.extend
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.core import ShapedArray
 from jax.interpreters import batching, mlir
-from jax.typing import DTypeLike
 
 from jax_ctc._xla import custom_call, extensions, sharding
+from jax_ctc._xla.buffers import declared_buffers
+from jax_ctc._xla.signature import CLIP, ROW, SHARED, Kind, Shaped, Signature
 
 
-class Per(enum.Enum):
-    CLIP = enum.auto()
-    ROW = enum.auto()
+class Implementation(enum.Enum):
+    KERNEL = enum.auto()  # The handler in the platform's extension.
+    PLAIN = enum.auto()  # Plain JAX.
+    HOST = enum.auto()  # The CPU's handler, through a callback.
 
 
-CLIP, ROW = Per.CLIP, Per.ROW
-
-
-class Result(NamedTuple):
-    """A result for one clip or one row."""
-
-    per: Per
-    shape: tuple[int, ...]
-    dtype: DTypeLike
-    like_logits: bool = False  # Laid out and sharded as operand 0 is.
-
-
-Describe = Callable[..., Sequence[Result]]
+KERNEL, PLAIN, HOST = Implementation.KERNEL, Implementation.PLAIN, Implementation.HOST
 
 
 class Operation:
-    """A JAX primitive that lowers to a native handler, or else to plain JAX.
+    """A JAX primitive with an implementation for each platform.
 
     Call it as `operation(*arrays, options=..., backend=...)`. `options` is a named tuple whose
     fields reach the handler as attributes. If its `time_major` is set, the handler gets logits with
     time as their outermost axis in memory, which makes a transposition before the call free.
 
     Args:
-        name: The handler's name in the extensions.
-        operands: Whether each operand is per clip or per row. Operand 1 holds the clips' lengths,
-            and operand 3 the rows' if there are rows: their shapes are the batch shapes.
-        results: `(options, *operands) -> results`, given the shapes and dtypes for one clip. There,
-            per-row operands have one leading axis, over the clip's rows.
-        plain: `(options, *operands) -> arrays`: the operation on one clip, in plain JAX. Per-row
-            operands and results have that same leading axis.
-        workspace: By extension name, further results that only its handler sees.
-        sums_rows: Whether a per-clip result depends on the rows, so that `vmap` over rows needs a
-            clip for each.
+        name: The handler's name in the extensions, which also declare its workspace.
+        signature: Its operands and results.
+        platforms: What runs on `"cpu"`, on `"cuda"` and on any `"other"` platform. The last also
+            stands in for a missing kernel, unless the backend is `"native"`.
+        plain: `(options, *operands) -> arrays`: the operation on one clip, in plain JAX.
     """
 
     def __init__(
         self,
         name: str,
+        signature: Signature,
         *,
-        operands: Sequence[Per],
-        results: Describe,
-        plain: Callable[..., Sequence[Array]],
-        workspace: Mapping[str, Describe] | None = None,
-        sums_rows: bool = False,
+        platforms: Mapping[str, Implementation],
+        plain: Callable[..., Sequence[Array]] | None = None,
     ) -> None:
-        self._name, self._operands, self._results, self._plain = name, operands, results, plain
-        self._workspace, self._sums_rows = workspace or {}, sums_rows
+        self.name, self.signature, self.platforms, self._plain = name, signature, platforms, plain
         self.primitive = jax.extend.core.Primitive(f"ctc_{name}")
         self.primitive.multiple_results = True
         jitted = jax.jit(self.primitive.bind, static_argnames=("options", "backend"))
         self.primitive.def_impl(jax.disable_jit(False)(jitted))
-        self.primitive.def_abstract_eval(
-            lambda *operands, options, backend: self._types(self._results, operands, options)
-        )
+        self.primitive.def_abstract_eval(self._types)
         batching.fancy_primitive_batchers[self.primitive] = self._batch
-        mlir.register_lowering(self.primitive, functools.partial(self._lower, "this platform"))
-        for platform in ("cpu", "cuda"):
+        for platform in platforms:
             mlir.register_lowering(
-                self.primitive, functools.partial(self._lower, platform), platform=platform
+                self.primitive,
+                functools.partial(self._lower, platform),
+                platform=None if platform == "other" else platform,
             )
 
     def __call__(self, *operands: Array, options: Any, backend: str = "auto") -> list[Array]:
@@ -94,74 +70,41 @@ class Operation:
 
     def plain(self, *operands: Array, options: Any) -> list[Array]:
         """The plain-JAX kernel on a whole batch, traced in place to be differentiated."""
-        clips, rows = self._batch_shapes(operands)
-        types = self._types(self._results, [jax.typeof(x) for x in operands], options)
+        if self._plain is None:
+            raise ValueError(f'`{self.name}` has no plain-JAX kernel; use backend="host".')
+        return self.signature.map_clips(self._plain, *operands, options=options)
 
-        def on_clip(*operands: Array) -> list[Array]:
-            shapes = self._clip_shapes(operands, (), rows[len(clips) :])
-            flat = [x.reshape(like.shape) for x, like in zip(operands, shapes, strict=True)]
-            results = zip(self._plain(options, *flat), types, strict=True)
-            return [x.reshape(like.shape[len(clips) :]) for x, like in results]
+    def on_host(self, *operands: Any, options: Any) -> list[np.ndarray]:
+        """Runs the CPU kernel on NumPy arrays, with no JAX, no compilation and no GIL."""
+        arrays = [np.asarray(x, order="C") for x in operands]
+        batch, clip = self.signature.batch_shapes(arrays), self.signature.one_clip(arrays)
+        results = self.signature.describe(clip, options)
+        workspace = declared_buffers(self.name, options, clip, extensions.host)
+        outputs = [np.empty(batch[x.kind] + x.shape, x.dtype) for x in results + workspace]
+        attributes = options._asdict() | {"time_major": False}
+        extensions.host.module.call(self.name, arrays, outputs, attributes)
+        return outputs[: len(results)]
 
-        run: Callable[..., Any] = on_clip
-        for _ in clips:
-            run = jax.vmap(run)
-        shardings = [result.sharding for result in types]
-        return sharding.automatically_sharded(run, shardings[0].mesh, shardings)(*operands)
-
-    def _batch_shapes(self, operands: Sequence[Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        return operands[1].shape, operands[3 if ROW in self._operands else 1].shape
-
-    def _clip_shapes(
-        self, operands: Sequence[Any], clips: tuple[int, ...], shared: tuple[int, ...]
-    ) -> list[jax.ShapeDtypeStruct]:
-        def shape(x: Any, per: Per) -> tuple[int, ...]:
-            own = x.shape[len(clips) :]
-            return own if per is CLIP else (math.prod(shared), *own[len(shared) :])
-
-        pairs = zip(operands, self._operands, strict=True)
-        return [jax.ShapeDtypeStruct(shape(x, per), x.dtype) for x, per in pairs]
-
-    def _describe(
-        self, describe: Describe, operands: Sequence[Any], options: Any
-    ) -> Sequence[Result]:
-        clips, rows = self._batch_shapes(operands)
-        return describe(options, *self._clip_shapes(operands, clips, rows[len(clips) :]))
-
-    def _types(
-        self, describe: Describe, operands: Sequence[ShapedArray], options: Any
-    ) -> list[ShapedArray]:
-        leading = dict(zip(Per, self._batch_shapes(operands), strict=True))
-        batch_spec = sharding.merge_specs(operands, [len(leading[per]) for per in self._operands])
-        mesh = sharding.mesh_of(operands)
-
-        def type_of(result: Result) -> ShapedArray:
-            shape = leading[result.per]
-            spec = operands[0].sharding.spec if result.like_logits else batch_spec[: len(shape)]
-            return operands[0].update(  # Which keeps its varying axes.
-                shape=shape + result.shape,
-                dtype=jnp.dtype(result.dtype),
-                weak_type=False,
-                sharding=jax.NamedSharding(mesh, jax.P(*spec)),
-            )
-
-        return [type_of(result) for result in self._describe(describe, operands, options)]
+    def _types(self, *operands: ShapedArray, options: Any, **_: Any) -> list[ShapedArray]:
+        results = self.signature.describe(self.signature.one_clip(operands), options)
+        return self.signature.types(operands, results)
 
     def _batch(
         self, axis: Any, operands: Sequence[Array], dims: Sequence[int | None], **params: Any
     ) -> tuple[list[Array], list[int | None]]:
-        results = self._describe(
-            self._results,
-            [_without_axis(x, dim) for x, dim in zip(operands, dims, strict=True)],
-            params["options"],
-        )
-        mapped = {per for per, dim in zip(self._operands, dims, strict=True) if dim is not None}
+        """Folds the mapped axis into the clips, or into the rows if only those are mapped."""
+        kinds = self.signature.kinds
+        unmapped = [_without_axis(x, dim) for x, dim in zip(operands, dims, strict=True)]
+        results = self.signature.describe(self.signature.one_clip(unmapped), params["options"])
+        mapped = {kind for kind, dim in zip(kinds, dims, strict=True) if dim is not None}
         if not mapped:
             return self.primitive.bind(*operands, **params), [None] * len(results)
-        new_axis: dict[Per, int | None] = {CLIP: 0, ROW: 0}
-        if mapped == {ROW} and not self._sums_rows:
+        if SHARED in mapped:
+            return self._call_for_each(axis, operands, dims, **params), [0] * len(results)
+        new_axis: dict[Kind, int | None] = {CLIP: 0, ROW: 0, SHARED: None}
+        if mapped == {ROW} and not self.signature.sums_rows:
             # Not a batch axis of size 1 on the logits: sharding one gives wrong values.
-            new_axis = {CLIP: None, ROW: operands[1].ndim}
+            new_axis |= {CLIP: None, ROW: len(self.signature.batch_shapes(unmapped)[CLIP])}
 
         def place(x: Array, dim: int | None, destination: int | None) -> Array:
             if destination is None:
@@ -169,61 +112,104 @@ class Operation:
             x = batching.bdim_at_front(x, dim, axis.size, axis.explicit_mesh_axis)
             return jnp.moveaxis(x, 0, destination)
 
-        placed = map(place, operands, dims, [new_axis[per] for per in self._operands])
-        return self(*placed, **params), [new_axis[result.per] for result in results]
+        placed = map(place, operands, dims, [new_axis[kind] for kind in kinds])
+        return self(*placed, **params), [new_axis[result.kind] for result in results]
 
-    def _lower(self, platform: str, ctx: Any, *values: Any, options: Any, backend: str) -> Any:
-        extension = extensions.by_platform.get(platform)
-        if backend != "jax":
-            if extension and self._name in extension.module.handlers:
-                return self._lower_native(extension, ctx, values, options)
-            if backend == "native" and not extension:
-                raise RuntimeError(
-                    f'backend="native" cannot run: {extensions.why_missing(platform)}'
-                )
-            if platform == "cuda" and not extension:
-                extensions.warn_once_about_cuda()
-        # Varying axes have done their job by now, and would only burden the kernels' loop carries.
-        types = [ShapedArray(x.shape, x.dtype, sharding=x.sharding) for x in ctx.avals_in]
-        return mlir.lower_fun(self.plain)(ctx.replace(avals_in=types), *values, options=options)
-
-    def _lower_native(
-        self, extension: extensions.Extension, ctx: Any, values: Sequence[Any], options: Any
-    ) -> Any:
-        def everything(*args: Any) -> list[Result]:
-            workspace = self._workspace.get(extension.name)
-            return [*self._results(*args), *(workspace(*args) if workspace else [])]
-
-        batched = ctx.avals_in[: len(self._operands)]
-        types = self._types(everything, batched, options)
-        like_logits = [
-            result.like_logits for result in self._describe(everything, batched, options)
+    def _call_for_each(
+        self, axis: Any, operands: Sequence[Array], dims: Sequence[int | None], **params: Any
+    ) -> list[Array]:
+        """Loops over the mapped axis, since one call takes one value of each shared operand."""
+        stacks = [
+            None if dim is None else batching.bdim_at_front(x, dim, axis.size)
+            for x, dim in zip(operands, dims, strict=True)
         ]
-        call = custom_call.partitionable if self._may_be_partitioned(ctx) else custom_call.whole
-        outputs = call(extension.target(self._name), ctx, values, options, types, like_logits)
-        return outputs[: len(ctx.avals_out)]
 
-    def _may_be_partitioned(self, ctx: Any) -> bool:
-        return sharding.may_be_partitioned(ctx)
+        def call(slices: Sequence[Array | None]) -> list[Array]:
+            pairs = zip(operands, slices, strict=True)
+            return self(*(whole if part is None else part for whole, part in pairs), **params)
 
+        return lax.map(call, stacks)
 
-def _without_axis(x: Array, axis: int | None) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct([size for i, size in enumerate(x.shape) if i != axis], x.dtype)
+    def _choose(self, platform: str, backend: str) -> Implementation:
+        if backend in ("jax", "host"):
+            return PLAIN if backend == "jax" else HOST
+        if platform != "other" and self.platforms[platform] is not KERNEL:
+            return self.platforms[platform]
+        if not (problem := extensions.why_missing(platform, self.name)):
+            return KERNEL
+        if backend == "native":
+            raise RuntimeError(f'backend="native" cannot run: {problem}')
+        if platform != "other":
+            extensions.warn_once(f"Using a slower fallback on this device: {problem}")
+        return self.platforms["other"]
 
-
-def map_shared_logits(
-    function: Callable[[Array, Array, Array, Array], Any],
-    logits: Array,
-    logit_lengths: Array,
-    labels: Array,
-    label_lengths: Array,
-) -> Any:
-    """Calls `function` with equal batch shapes, mapping the axes along which logits broadcast."""
-    for axis, size in enumerate(label_lengths.shape):
-        if logit_lengths.shape[axis] != size:
-            inner = functools.partial(
-                map_shared_logits, function, logits.squeeze(axis), logit_lengths.squeeze(axis)
+    def _lower(
+        self,
+        platform: str,
+        ctx: Any,
+        *values: Any,
+        options: Any,
+        backend: str,
+        divided: bool = False,
+    ) -> Any:
+        """`divided` says that the operands are already one device's share of the batch."""
+        implementation = self._choose(platform, backend)
+        if implementation is PLAIN:
+            return _lower_traced(functools.partial(self.plain, options=options), ctx, values)
+        xla_can_divide = implementation is KERNEL and SHARED not in self.signature.kinds
+        if not (xla_can_divide or divided) and (mesh := sharding.mesh_to_divide(ctx)):
+            divide = functools.partial(
+                sharding.divide_batch,
+                functools.partial(
+                    self.primitive.bind, options=options, backend=backend, divided=True
+                ),
+                mesh,
+                self.signature.batch_shapes(ctx.avals_in)[CLIP],
+                [kind is SHARED for kind in self.signature.kinds],
+                ctx.avals_out,
             )
-            rows = sharding.shard_alike([labels, label_lengths], label_lengths.ndim)
-            return jax.vmap(inner, in_axes=axis, out_axes=axis)(*rows)
-    return function(logits, logit_lengths, labels, label_lengths)
+            return _lower_traced(divide, ctx, values)
+        if implementation is HOST:
+            # The callback must run no JAX, which could wait for the very thread that it occupies.
+            run = functools.partial(self.on_host, options=options)
+            shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in ctx.avals_out]
+            return _lower_traced(functools.partial(jax.pure_callback, run, shapes), ctx, values)
+        extension = extensions.by_platform[platform]
+        return self._lower_kernel(extension, ctx, values, options, xla_can_divide)
+
+    def _lower_kernel(
+        self,
+        extension: extensions.Extension,
+        ctx: Any,
+        values: Sequence[Any],
+        options: Any,
+        xla_can_divide: bool,
+    ) -> list[Any]:
+        clip = self.signature.one_clip(ctx.avals_in)
+        results = self.signature.describe(clip, options)
+        results += declared_buffers(self.name, options, clip, extension)
+        first_state = len(ctx.avals_out) - len(self.signature.state)
+        call = custom_call.CustomCall(
+            extension.target(self.name),
+            options,
+            self.signature.types(ctx.avals_in, results),
+            like_logits=[result.like_logits for result in results],
+            aliases={
+                list(self.signature.operands).index(name): result
+                for result, name in enumerate(self.signature.state, first_state)
+            },
+        )
+        if xla_can_divide and sharding.may_be_partitioned(ctx):
+            batch_rank = len(self.signature.batch_shapes(ctx.avals_in)[CLIP])
+            return call.partitionable(ctx, values, batch_rank)[: len(ctx.avals_out)]
+        return call.whole(ctx, values)[: len(ctx.avals_out)]
+
+
+def _without_axis(x: Array, axis: int | None) -> Shaped:
+    return Shaped(tuple(size for i, size in enumerate(x.shape) if i != axis), x.dtype)
+
+
+def _lower_traced(function: Callable[..., Any], ctx: Any, values: Sequence[Any]) -> Any:
+    # Varying axes have done their job by now, and would only burden the kernels' loop carries.
+    types = [ShapedArray(x.shape, x.dtype, sharding=x.sharding) for x in ctx.avals_in]
+    return mlir.lower_fun(function)(ctx.replace(avals_in=types), *values)

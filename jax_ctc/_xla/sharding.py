@@ -1,13 +1,16 @@
 """How operations tell JAX and XLA that their rows are independent."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.core import ShapedArray
 from jax.interpreters import mlir
+from jax.sharding import AbstractMesh, AxisType
 
 
 def vary_together(*arrays: Array) -> list[Array]:
@@ -88,3 +91,70 @@ def partitioning_attributes(
             f"#sdy.op_sharding_rule<({inputs})->({outputs}) {{{known}}}, custom>"
         ),
     }
+
+
+def mesh_to_divide(ctx: Any) -> AbstractMesh | None:
+    """The devices that the operation being lowered is spread over, if there are several."""
+    mesh = mesh_of(ctx.avals_in)
+    if mesh.empty:  # Types name no mesh when only a `jit`'s own `in_shardings` do.
+        devices = getattr(ctx.module_context.axis_context, "num_devices", 1)
+        mesh = AbstractMesh((devices,), ("clips",), (AxisType.Auto,))
+    return None if mesh.size == 1 or mesh.are_all_axes_manual else mesh
+
+
+def divide_batch(
+    function: Callable[..., Sequence[Array]],
+    mesh: AbstractMesh,
+    clips: tuple[int, ...],
+    is_shared: Sequence[bool],
+    result_types: Sequence[ShapedArray],
+    *operands: Array,
+) -> list[Array]:
+    """Runs `function` on each device's share of the clips, with whole shared operands.
+
+    XLA can split a custom call only if every operand has the batch axes. On an explicit mesh the
+    clips stay where they are. An automatic one does not say where that is, so they are spread over
+    all its devices, which moves nothing if the batch is sharded over the mesh's leading axes.
+    """
+    spec = list(result_types[0].sharding.spec)[: len(clips)]
+    if mesh.explicit_axes:
+        placements = [jax.NamedSharding(mesh, jax.P() if x else jax.P(*spec)) for x in is_shared]
+        operands = tuple(jax.sharding.reshard(list(operands), placements))
+
+    padded_clips = list(clips)
+    devices = math.prod(mesh.shape[name] for name in mesh.auto_axes)
+    if clips and devices > 1 and not any(spec):
+        # The divided axis is padded to a multiple of the devices, so take the one that grows least.
+        rounded_up = [(size + devices - 1) // devices * devices for size in clips]
+        axis = min(range(len(clips)), key=lambda i: rounded_up[i] / max(clips[i], 1))
+        spec, padded_clips[axis] = [None] * axis + [mesh.auto_axes], rounded_up[axis]
+
+    def on_device(*shares: Array | None) -> Sequence[Array]:
+        pairs = zip(shares, operands, strict=True)
+        return function(
+            *(jnp.zeros(like.shape, like.dtype) if x is None else x for x, like in pairs)
+        )
+
+    def prepare(x: Array, shared: bool) -> Array | None:
+        if shared:  # An empty operand of a `shard_map` crashes the compiler of jaxlib 0.11.2.
+            return x if x.size else None
+        return _resize_batch(x, padded_clips)
+
+    results = jax.shard_map(
+        on_device,
+        mesh=mesh,
+        in_specs=tuple(jax.P() if shared else jax.P(*spec) for shared in is_shared),
+        out_specs=jax.P(*spec),
+        axis_names={*mesh.auto_axes, *mesh.explicit_axes},
+        check_vma=False,
+    )(*map(prepare, operands, is_shared))
+    results = [_resize_batch(x, clips) for x in results]
+    if mesh.explicit_axes:
+        return jax.sharding.reshard(results, [x.sharding for x in result_types])
+    return results
+
+
+def _resize_batch(x: Array, batch: Sequence[int]) -> Array:
+    """Pads the leading axes with zeros, or crops them."""
+    widths = [(0, new - old, 0) for new, old in zip(batch, x.shape, strict=False)]
+    return lax.pad(x, jnp.zeros((), x.dtype), widths + [(0, 0, 0)] * (x.ndim - len(batch)))

@@ -21,7 +21,7 @@ def lower(platform, backend):
 @pytest.fixture
 def without_cuda(monkeypatch):
     monkeypatch.delitem(extensions.by_platform, "cuda", raising=False)
-    extensions.warn_once_about_cuda.cache_clear()
+    extensions.warn_once.cache_clear()
     jax.clear_caches()
     yield
     jax.clear_caches()
@@ -66,7 +66,9 @@ def test_a_handler_refuses_buffers_that_do_not_fit():
     operands = np.zeros((2, 9, 4), np.float32), lengths, np.ones((2, 1), np.int32), lengths
     with (
         jax.default_device(jax.devices("cpu")[0]),
-        pytest.raises((ValueError, RuntimeError), match=r"stats has shape \[1\] and must have 144"),
+        pytest.raises(
+            (ValueError, RuntimeError), match=r"statistics has shape \[1\] and must have 144"
+        ),
     ):
         jax.block_until_ready(call(*operands, **options))
 

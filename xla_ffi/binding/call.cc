@@ -61,13 +61,39 @@ Array Call::Result(int index, const char* name) const {
   return {*ValueOrThrow(results_.get<ffi::AnyBuffer>(index), name), name};
 }
 
+Memory Call::Operand(int index, const Buffer& buffer, int64_t rows) const {
+  return {Operand(index, buffer.name).Bytes(TotalBytes(buffer, rows))};
+}
+
+Memory Call::Result(int index, const Buffer& buffer, int64_t rows) const {
+  return {Result(index, buffer.name).Bytes(TotalBytes(buffer, rows))};
+}
+
+int64_t Call::TotalBytes(const Buffer& buffer, int64_t rows) const {
+  // Every operation's second operand has one length for each clip.
+  return (buffer.per_row ? rows : Operand(1, "lengths").Count()) * Evaluate(buffer.bytes);
+}
+
+int64_t Call::Evaluate(const Size& size) const {
+  using enum Size::Kind;
+  if (size.kind == kConstant) return size.value;
+  if (size.kind == kOption) return Integer(size.option);
+  if (size.kind == kLogitsAreFloat64) return Operand(0, "logits").Floats() == FloatType::kFloat64;
+  const int64_t a = Evaluate(size.terms[0]), b = Evaluate(size.terms[1]);
+  if (size.kind == kAxis) return Operand(a, "an operand").Dim(b);
+  if (size.kind == kAdd) return a + b;
+  if (size.kind == kSubtract) return a - b;
+  if (size.kind == kMultiply) return a * b;
+  if (size.kind == kDivide) return a / b;
+  return size.kind == kMin ? Min(a, b) : Max(a, b);
+}
+
 template <class T>
 T Call::Attribute(const char* name) const {
   return ValueOrThrow(attributes_.get<T>(name), name);
 }
 
 int64_t Call::Integer(const char* attribute) const { return Attribute<int64_t>(attribute); }
-double Call::Number(const char* attribute) const { return Attribute<double>(attribute); }
 bool Call::Flag(const char* attribute) const { return Attribute<bool>(attribute); }
 
 Logits Call::ReadLogits(int index) const {

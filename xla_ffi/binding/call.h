@@ -4,9 +4,11 @@
 // call, and throw exceptions that the handler's wrapper turns into XLA errors.
 #pragma once
 
+#include <array>
 #include <stdexcept>
 #include <string>
 
+#include "binding/buffers.h"
 #include "core/batch.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -45,10 +47,22 @@ class Call {
 
   Array Operand(int index, const char* name) const;
   Array Result(int index, const char* name) const;
-  int ResultCount() const { return results_.size(); }
+
+  // An operand or result that was declared as a buffer, in a call with so many rows.
+  Memory Operand(int index, const Buffer& buffer, int64_t rows) const;
+  Memory Result(int index, const Buffer& buffer, int64_t rows) const;
+  // The buffers that the handler was registered with, which are the call's last results.
+  template <size_t kCount>
+  std::array<Memory, kCount> Workspace(const std::array<Buffer, kCount>& buffers,
+                                       int64_t rows) const {
+    std::array<Memory, kCount> memory;
+    for (size_t i = 0; i < kCount; ++i) {
+      memory[i] = Result(results_.size() - kCount + i, buffers[i], rows);
+    }
+    return memory;
+  }
 
   int64_t Integer(const char* attribute) const;
-  double Number(const char* attribute) const;
   bool Flag(const char* attribute) const;
 
   // Operands `index` and `index + 1`: the array and its lengths. Logits also take the attributes
@@ -59,6 +73,8 @@ class Call {
  private:
   template <class T>
   T Attribute(const char* name) const;
+  int64_t Evaluate(const Size& size) const;
+  int64_t TotalBytes(const Buffer& buffer, int64_t rows) const;
 
   ffi::RemainingArgs operands_;
   ffi::RemainingRets results_;

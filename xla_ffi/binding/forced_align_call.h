@@ -6,8 +6,8 @@
 
 namespace jax_ctc {
 
-// (logits, logit_lengths, labels, label_lengths) -> (path, scores, starts, ends, confidences,
-// stats)
+// (logits, logit_lengths, labels, label_lengths) -> (path, scores, starts, ends, confidences)
+// The workspace must begin with kFrameStats.
 inline AlignProblem ReadAlignCall(const Call& call) {
   AlignProblem problem{};
   problem.logits = call.ReadLogits(0);
@@ -23,8 +23,8 @@ inline AlignProblem ReadAlignCall(const Call& call) {
     using Real = RealFor<Storage>;
     problem.scores = call.Result(1, "scores").Data<Real>(rows);
     problem.confidences = call.Result(4, "confidences").Data<Real>(labels);
-    problem.stats = call.Result(5, "stats").Data<FrameStats<Real>>(problem.logits.clips * frames);
   });
+  problem.stats = call.Result(5, kFrameStats, rows);
   return problem;
 }
 

@@ -2,43 +2,51 @@
 #pragma once
 
 #include "binding/call.h"
+#include "binding/registry.h"
 #include "core/loss.h"
 
 namespace jax_ctc {
 
-// `saved(i, name)` finds the losses, the frame statistics and the checkpoints, for i = 0, 1, 2.
-template <class Saved>
-LossProblem ReadLossProblem(const Call& call, bool has_checkpoints, Saved saved) {
+template <class Real>
+using CheckpointPair = Pair<Wide<Real>>;
+
+inline const Buffer kLossCheckpoints =
+    PerRow("checkpoints", CheckpointPairsPerRow(kFrames, kLabelWidth) * SizeOf<CheckpointPair>());
+
+// What the forward pass saves for the backward pass. JAX needs its size before a device is chosen.
+inline const std::array kLossSaved = {kFrameStats, kLossCheckpoints};
+inline const bool kLossSavedIsDeclared = DeclareBuffers("loss_saved", kLossSaved);
+
+inline LossProblem ReadLossInputs(const Call& call) {
   LossProblem problem{};
   problem.logits = call.ReadLogits(0);
   problem.labels = call.ReadLabels(2, problem.logits);
   problem.normalize = call.Flag("normalize");
   problem.merge_repeated = call.Flag("merge_repeated");
-  VisitStorage(problem.logits.type, [&]<class Storage>() {
-    using Real = RealFor<Storage>;
-    const int64_t frames = problem.logits.clips * problem.logits.frames;
-    problem.losses = saved(0, "losses").Bytes(problem.Rows() * sizeof(Real));
-    problem.stats = saved(1, "stats").Bytes(frames * sizeof(FrameStats<Real>));
-    if (has_checkpoints) {
-      problem.checkpoints = saved(2, "checkpoints").Bytes(problem.CheckpointBytes<Real>());
-    }
-  });
   return problem;
 }
 
 // (logits, logit_lengths, labels, label_lengths) -> (losses, stats[, checkpoints])
+// The loss alone saves nothing, so its workspace must begin with kFrameStats.
 inline LossProblem ReadForwardCall(const Call& call, bool has_checkpoints) {
-  return ReadLossProblem(call, has_checkpoints,
-                         [&](int index, const char* name) { return call.Result(index, name); });
+  LossProblem problem = ReadLossInputs(call);
+  VisitStorage(problem.logits.type, [&]<class Storage>() {
+    problem.losses = call.Result(0, "losses").Data<RealFor<Storage>>(problem.Rows());
+  });
+  problem.stats = call.Result(1, kFrameStats, problem.Rows());
+  if (has_checkpoints) problem.checkpoints = call.Result(2, kLossCheckpoints, problem.Rows());
+  return problem;
 }
 
 // (logits, logit_lengths, labels, label_lengths, losses, stats, checkpoints, cotangents)
 // -> gradient
 inline LossProblem ReadBackwardCall(const Call& call) {
-  LossProblem problem = ReadLossProblem(
-      call, true, [&](int index, const char* name) { return call.Operand(4 + index, name); });
+  LossProblem problem = ReadLossInputs(call);
+  problem.stats = call.Operand(5, kFrameStats, problem.Rows());
+  problem.checkpoints = call.Operand(6, kLossCheckpoints, problem.Rows());
   const Logits& logits = problem.logits;
   VisitStorage(logits.type, [&]<class Storage>() {
+    problem.losses = call.Operand(4, "losses").Data<RealFor<Storage>>(problem.Rows());
     problem.cotangents = call.Operand(7, "cotangents").Data<RealFor<Storage>>(problem.Rows());
     problem.gradient =
         call.Result(0, "gradient").Data<Storage>(logits.clips * logits.frames * logits.classes);

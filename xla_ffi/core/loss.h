@@ -16,8 +16,15 @@ inline constexpr int kChunkFrames = 16;
 inline constexpr double kNegligibleOccupancy = 0x1p-80;
 
 // Pairs reserved for a row in each chunk: both directions on the GPU, whole vectors on the CPU.
-JAX_CTC_INLINE int64_t CheckpointPairs(int64_t label_width) {
-  return Max<int64_t>(2 * (label_width + 1), 16);
+// Count is int64_t, or a formula of binding/buffers.h.
+template <class Count>
+JAX_CTC_INLINE Count CheckpointPairs(Count label_width) {
+  return Max(2 * (label_width + 1), Count{16});
+}
+
+template <class Count>
+JAX_CTC_INLINE Count CheckpointPairsPerRow(Count frames, Count label_width) {
+  return CeilDiv(frames, kChunkFrames) * CheckpointPairs(label_width);
 }
 
 struct LossProblem {
@@ -48,11 +55,11 @@ struct LossProblem {
   template <class Real>
   JAX_CTC_INLINE Pair<Wide<Real>>* Checkpoints(int64_t row) const {
     return static_cast<Pair<Wide<Real>>*>(checkpoints) +
-           row * Chunks() * CheckpointPairs(labels.width);
+           row * CheckpointPairsPerRow(logits.frames, labels.width);
   }
   template <class Real>
   JAX_CTC_INLINE int64_t CheckpointBytes() const {
-    return Rows() * Chunks() * CheckpointPairs(labels.width) * sizeof(Pair<Wide<Real>>);
+    return Rows() * CheckpointPairsPerRow(logits.frames, labels.width) * sizeof(Pair<Wide<Real>>);
   }
   template <class Storage>
   JAX_CTC_INLINE Storage* Gradient(int64_t clip, int64_t t) const {

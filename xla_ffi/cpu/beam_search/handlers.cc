@@ -26,7 +26,7 @@ void SearchRow(const BeamProblem& problem, int64_t index, Scratch& scratch) {
   beam.Write(normalizer, stats);
 }
 
-ffi::Future BeamSearch(const Call& call, ffi::ThreadPool pool) {
+ffi::Future BeamSearch(const Call& call, ThreadPool& pool) {
   const BeamProblem problem = ReadBeamSearchCall(call);
   const double nanoseconds = problem.Rows() * problem.logits.frames *
                              (50 + 0.5 * problem.logits.classes + 10.0 * problem.beam_width);

@@ -24,7 +24,7 @@ bool IsValid(const Labels& tokens, int64_t row) {
 
 // (hypotheses, hypothesis_lengths, references, reference_lengths)
 // -> (distance, substitutions, insertions, deletions)
-ffi::Future EditDistance(const Call& call, ffi::ThreadPool pool) {
+ffi::Future EditDistance(const Call& call, ThreadPool& pool) {
   const int64_t rows = call.Operand(1, "hypothesis_lengths").Count();
   const Labels hypotheses = ReadTokens(call, 0, "hypotheses", rows);
   const Labels references = ReadTokens(call, 2, "references", rows);

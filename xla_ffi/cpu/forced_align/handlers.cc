@@ -35,7 +35,7 @@ struct SharedClip {
 
 // Chunks run as a pipeline, each a tile behind the one before. Tasks start in order, so the chunk
 // that one waits for is always running.
-ffi::Future AlignByChunk(const AlignProblem& problem, ffi::ThreadPool pool, double nanoseconds) {
+ffi::Future AlignByChunk(const AlignProblem& problem, ThreadPool& pool, double nanoseconds) {
   const auto clips = std::make_shared<std::deque<SharedClip>>();
   int64_t tasks = 0;
   for (int64_t clip = 0; clip < problem.logits.clips; ++clip) {
@@ -61,10 +61,10 @@ ffi::Future AlignByChunk(const AlignProblem& problem, ffi::ThreadPool pool, doub
   return ParallelFor(pool, tasks, nanoseconds, run_chunk, Handout::kOneByOne);
 }
 
-ffi::Future ForcedAlign(const Call& call, ffi::ThreadPool pool) {
+ffi::Future ForcedAlign(const Call& call, ThreadPool& pool) {
   const AlignProblem problem = ReadAlignCall(call);
   const Logits& logits = problem.logits;
-  const int64_t width = problem.labels.width, threads = pool.num_threads();
+  const int64_t width = problem.labels.width, threads = pool.ThreadCount();
   const double clip_nanoseconds =
       logits.frames * (0.3 * logits.classes + problem.labels.rows_per_clip * (20 + 0.2 * width));
   const double nanoseconds = logits.clips * clip_nanoseconds;
@@ -82,7 +82,7 @@ ffi::Future ForcedAlign(const Call& call, ffi::ThreadPool pool) {
   });
 }
 
-const bool kRegistered = Register<ForcedAlign>("forced_align");
+const bool kRegistered = Register<ForcedAlign>("forced_align", std::array{kFrameStats});
 
 }  // namespace
 

@@ -1,12 +1,13 @@
-#include "core/frame.h"
 #include "cpu/greedy_decode/greedy_decode.h"
 #include "cpu/runtime/pieces.h"
 
 namespace jax_ctc::cpu {
 namespace {
 
-// (logits, logit_lengths) -> (labels, lengths, scores, starts, ends, confidences, stats)
-ffi::Future GreedyDecode(const Call& call, ffi::ThreadPool pool) {
+const std::array kWorkspace = {kFrameStats};
+
+// (logits, logit_lengths) -> (labels, lengths, scores, starts, ends, confidences)
+ffi::Future GreedyDecode(const Call& call, ThreadPool& pool) {
   const Logits logits = call.ReadLogits(0);
   const int64_t frames = logits.clips * logits.frames;
   const GreedyProblem problem = VisitStorage(logits.type, [&]<class Storage>() {
@@ -20,7 +21,7 @@ ffi::Future GreedyDecode(const Call& call, ffi::ThreadPool pool) {
                          .starts = call.Result(3, "starts").Ints(frames),
                          .ends = call.Result(4, "ends").Ints(frames),
                          .confidences = call.Result(5, "confidences").Data<Real>(frames),
-                         .stats = call.Result(6, "stats").Data<FrameStats<Real>>(frames)};
+                         .stats = call.Workspace(kWorkspace, logits.clips)[0]};
   });
   const auto find_path = std::bind_front(JAX_CTC_DISPATCH(GreedyFrames), problem);
   const auto collapse = JAX_CTC_DISPATCH(GreedyCollapse);
@@ -32,7 +33,7 @@ ffi::Future GreedyDecode(const Call& call, ffi::ThreadPool pool) {
                           });
 }
 
-const bool kRegistered = Register<GreedyDecode>("greedy_decode");
+const bool kRegistered = Register<GreedyDecode>("greedy_decode", kWorkspace);
 
 }  // namespace
 }  // namespace jax_ctc::cpu

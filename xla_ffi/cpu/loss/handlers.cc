@@ -8,7 +8,7 @@ namespace {
 using FrameStage = void (*)(const LossProblem&, int64_t, int64_t, int64_t);
 using LatticeStage = void (*)(const LossProblem&, int64_t, bool, Scratch&);
 
-ffi::Future RunPass(ffi::ThreadPool pool, const LossProblem& problem, FrameStage frame_stage,
+ffi::Future RunPass(ThreadPool& pool, const LossProblem& problem, FrameStage frame_stage,
                     LatticeStage lattice_stage) {
   const Logits& logits = problem.logits;
   const double pairs = problem.labels.rows_per_clip * (problem.labels.width + 1);
@@ -17,13 +17,13 @@ ffi::Future RunPass(ffi::ThreadPool pool, const LossProblem& problem, FrameStage
                           std::bind_front(lattice_stage, problem));
 }
 
-template <bool kCheckpoints>
-ffi::Future Forward(const Call& call, ffi::ThreadPool pool) {
-  return RunPass(pool, ReadForwardCall(call, kCheckpoints), JAX_CTC_DISPATCH(LossForwardFrames),
+template <bool kSaves>
+ffi::Future Forward(const Call& call, ThreadPool& pool) {
+  return RunPass(pool, ReadForwardCall(call, kSaves), JAX_CTC_DISPATCH(LossForwardFrames),
                  JAX_CTC_DISPATCH(LossForward));
 }
 
-ffi::Future Backward(const Call& call, ffi::ThreadPool pool) {
+ffi::Future Backward(const Call& call, ThreadPool& pool) {
   const LossProblem problem = ReadBackwardCall(call);
   VisitStorage(problem.logits.type, [&]<class Storage>() {
     AdviseHugePages(problem.gradient, call.Result(0, "gradient").Count() * sizeof(Storage));
@@ -32,7 +32,7 @@ ffi::Future Backward(const Call& call, ffi::ThreadPool pool) {
                  JAX_CTC_DISPATCH(LossBackward));
 }
 
-const bool kRegistered = Register<Forward<false>>("loss") &&
+const bool kRegistered = Register<Forward<false>>("loss", std::array{kFrameStats}) &&
                          Register<Forward<true>>("loss_forward") &&
                          Register<Backward>("loss_backward");
 

@@ -15,6 +15,14 @@ ffi::Future Finished(ffi::Error error) {
   return future;
 }
 
+struct XlaThreads final : ThreadPool {
+  explicit XlaThreads(ffi::ThreadPool pool) : pool(pool) {}
+  int64_t ThreadCount() const override { return pool.num_threads(); }
+  void Schedule(std::function<void()> work) override { pool.Schedule(std::move(work)); }
+
+  ffi::ThreadPool pool;
+};
+
 struct Job {
   Task task;
   int64_t count;
@@ -49,11 +57,11 @@ struct Job {
 
 }  // namespace
 
-ffi::Future ParallelFor(ffi::ThreadPool pool, int64_t count, double nanoseconds, Task task,
+ffi::Future ParallelFor(ThreadPool& pool, int64_t count, double nanoseconds, Task task,
                         Handout handout) {
   if (count == 0) return Finished(ffi::Error::Success());
   const int64_t threads =
-      Max(Min<double>(Min(count, pool.num_threads()), nanoseconds / kNanosecondsPerThread), 1.0);
+      Max(Min<double>(Min(count, pool.ThreadCount()), nanoseconds / kNanosecondsPerThread), 1.0);
   const int64_t shares = handout == Handout::kRuns ? 3 * threads : count;
   const std::shared_ptr<Job> job(
       new Job{std::move(task), count, shares, ffi::CountDownPromise(count)});
@@ -63,11 +71,17 @@ ffi::Future ParallelFor(ffi::ThreadPool pool, int64_t count, double nanoseconds,
   return future;
 }
 
+std::map<std::string, Handler*>& DirectHandlers() {
+  static std::map<std::string, Handler*> handlers;
+  return handlers;
+}
+
 std::unique_ptr<ffi::Ffi> Bind(Handler* handler) {
   return ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs().Ctx<ffi::ThreadPool>().To(
       [handler](ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes,
-                ffi::ThreadPool pool) {
+                ffi::ThreadPool threads) {
         try {
+          XlaThreads pool(threads);
           return handler(Call(operands, results, attributes), pool);
         } catch (...) {
           return Finished(CurrentError());

@@ -11,10 +11,10 @@ namespace jax_ctc::cpu {
 // busy. Otherwise its frames are cut into pieces for `frame_stage(clip, begin, end)`, and whichever
 // thread finishes the last piece calls `clip_stage(clip, true, scratch)`.
 template <class FrameStage, class ClipStage>
-ffi::Future ParallelForClips(ffi::ThreadPool pool, const Logits& logits, double nanoseconds,
+ffi::Future ParallelForClips(ThreadPool& pool, const Logits& logits, double nanoseconds,
                              FrameStage frame_stage, ClipStage clip_stage) {
   constexpr int64_t kLogitsPerPiece = 1 << 18;
-  const int64_t threads = pool.num_threads(), frames = logits.frames;
+  const int64_t threads = pool.ThreadCount(), frames = logits.frames;
   const int64_t pieces = Min(frames, frames * logits.classes / kLogitsPerPiece);
   if (pieces < 2 || threads < 2 || logits.clips >= 4 * threads) {
     return ParallelFor(pool, logits.clips, nanoseconds,

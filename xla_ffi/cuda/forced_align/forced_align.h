@@ -11,8 +11,13 @@ namespace jax_ctc::cuda {
 inline constexpr int kAlignChunkFrames = 248;
 
 // Pair<double>[rows, T / kAlignChunkFrames, U + 1]: the scores after each whole chunk.
+template <class Count>
+JAX_CTC_INLINE Count AlignCheckpointsPerRow(Count frames, Count label_width) {
+  return frames / kAlignChunkFrames * (label_width + 1);
+}
+
 JAX_CTC_INLINE int64_t AlignCheckpointsPerRow(const AlignProblem& problem) {
-  return problem.logits.frames / kAlignChunkFrames * (problem.labels.width + 1);
+  return AlignCheckpointsPerRow(problem.logits.frames, problem.labels.width);
 }
 
 // Writes all the results, after NormalizeFrames.

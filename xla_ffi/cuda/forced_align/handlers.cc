@@ -6,16 +6,18 @@
 namespace jax_ctc::cuda {
 namespace {
 
+const std::array kWorkspace = {
+    kFrameStats,
+    PerRow("checkpoints", AlignCheckpointsPerRow(kFrames, kLabelWidth) * sizeof(Pair<double>))};
+
 void ForcedAlign(const Call& call, cudaStream_t stream) {
   const AlignProblem problem = ReadAlignCall(call);
-  Pair<double>* const checkpoints =
-      call.Result(6, "checkpoints")
-          .Data<Pair<double>>(problem.Rows() * AlignCheckpointsPerRow(problem));
-  NormalizeFrames(problem.logits, problem.stats, stream);
+  const auto [stats, checkpoints] = call.Workspace(kWorkspace, problem.Rows());
+  NormalizeFrames(problem.logits, stats, stream);
   Align(problem, checkpoints, stream);
 }
 
-const bool kRegistered = Register<ForcedAlign>("forced_align");
+const bool kRegistered = Register<ForcedAlign>("forced_align", kWorkspace);
 
 }  // namespace
 }  // namespace jax_ctc::cuda

@@ -12,14 +12,24 @@ inline constexpr int kSweepPairs = 512;
 // Classes whose occupancy a block sums at once. Larger vocabularies need a workspace.
 inline constexpr int kSlotsPerPass = 256;
 
-// Wide<Real>[rows, 2 directions, T], or nothing.
+// Wide<Real>[2 directions, T], which one tile of pairs hands to the next, or nothing.
+template <class Count>
+Count TileEdgesPerRow(Count frames, Count label_width) {
+  const Count has_tiles = Min(label_width / kSweepPairs, Count{1});
+  return has_tiles * 2 * frames;
+}
 inline int64_t TileEdgeCount(const LossProblem& problem) {
-  return problem.labels.width < kSweepPairs ? 0 : problem.Rows() * 2 * problem.logits.frames;
+  return problem.Rows() * TileEdgesPerRow(problem.logits.frames, problem.labels.width);
 }
 
-// int32[clips, 2 V + 1], or nothing.
+// int32[2 V + 1], which numbers the classes in use, or nothing.
+template <class Count>
+Count SlotsPerClip(Count classes) {
+  const Count has_many_classes = Min(classes / (kSlotsPerPass + 1), Count{1});
+  return has_many_classes * (2 * classes + 1);
+}
 inline int64_t SlotTableSize(const Logits& logits) {
-  return logits.classes <= kSlotsPerPass ? 0 : logits.clips * (2 * logits.classes + 1);
+  return logits.clips * SlotsPerClip(logits.classes);
 }
 
 // A row's states at the last frame of a chunk. The reversed sweep's are numbered from the end of

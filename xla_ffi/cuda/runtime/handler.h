@@ -15,10 +15,10 @@ using Handler = void(const Call& call, cudaStream_t stream);
 
 std::unique_ptr<ffi::Ffi> Bind(Handler* handler);
 
-// At namespace scope: `const bool kRegistered = Register<Operation>("operation");`
+// At namespace scope: `const bool kRegistered = Register<Operation>("operation", kWorkspace);`
 template <Handler* handler>
-bool Register(const char* name) {
-  return AddHandler<Bind, handler>(name);
+bool Register(const char* name, std::span<const Buffer> workspace = {}) {
+  return AddHandler<Bind, handler>(name, workspace);
 }
 
 }  // namespace jax_ctc::cuda

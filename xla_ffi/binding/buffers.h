@@ -1,0 +1,97 @@
+// Declares the buffers that only kernels read: workspaces, and what one pass saves for another.
+//
+// Each is declared here in C++ and nowhere else, as a formula for its size:
+//
+//   const std::array kWorkspace = {kFrameStats, PerRow("scores", kFrames * sizeof(float))};
+//   const bool kRegistered = Register<Operation>("operation", kWorkspace);
+//   const auto [stats, scores] = call.Workspace(kWorkspace, rows);  // In the handler.
+//
+// Python evaluates the formula to have XLA allocate the buffer (_xla/buffers.py), and the handler
+// evaluates it to check what it got. It is a formula rather than a function because the shapes of
+// an exported program can be symbolic.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/frame.h"
+
+namespace jax_ctc {
+
+// A formula in the sizes of a call. It is written like arithmetic on non-negative integers.
+struct Size {
+  enum class Kind {
+    kConstant,
+    kAxis,
+    kOption,
+    kLogitsAreFloat64,
+    kAdd,
+    kSubtract,
+    kMultiply,
+    kDivide,
+    kMin,
+    kMax
+  };
+
+  Size(int64_t constant) : value(constant) {}
+  Size(Kind kind, std::vector<Size> terms) : kind(kind), terms(std::move(terms)) {}
+
+  friend Size operator+(const Size& a, const Size& b) { return {Kind::kAdd, {a, b}}; }
+  friend Size operator-(const Size& a, const Size& b) { return {Kind::kSubtract, {a, b}}; }
+  friend Size operator*(const Size& a, const Size& b) { return {Kind::kMultiply, {a, b}}; }
+  friend Size operator/(const Size& a, const Size& b) { return {Kind::kDivide, {a, b}}; }
+  friend Size Min(const Size& a, const Size& b) { return {Kind::kMin, {a, b}}; }
+  friend Size Max(const Size& a, const Size& b) { return {Kind::kMax, {a, b}}; }
+  friend Size CeilDiv(const Size& a, int64_t b) { return (a + b - 1) / b; }
+
+  Kind kind = Kind::kConstant;
+  int64_t value = 0;
+  const char* option = nullptr;
+  std::vector<Size> terms;
+};
+
+// The size of an operand's axis, counted from the end: -1 is the last.
+inline Size Axis(int operand, int axis) { return {Size::Kind::kAxis, {Size(operand), Size(axis)}}; }
+
+// The value of an integer attribute.
+inline Size Option(const char* name) {
+  Size size(Size::Kind::kOption, {});
+  size.option = name;
+  return size;
+}
+
+inline const Size kFrames = Axis(0, -2);      // T
+inline const Size kClasses = Axis(0, -1);     // V
+inline const Size kLabelWidth = Axis(2, -1);  // U
+inline const Size kIsFloat64(Size::Kind::kLogitsAreFloat64,
+                             {});  // 1 for float64 logits, and otherwise 0.
+
+// sizeof(T<Real>), where Real is the type that arithmetic on the logits is done in.
+template <template <class> class T>
+Size SizeOf() {
+  return sizeof(T<float>) + kIsFloat64 * (sizeof(T<double>) - sizeof(T<float>));
+}
+
+// An array with `bytes` for each clip or for each row. Kernels index it as a dense array.
+struct Buffer {
+  const char* name;
+  bool per_row;
+  Size bytes;
+};
+
+inline Buffer PerClip(const char* name, const Size& bytes) { return {name, false, bytes}; }
+inline Buffer PerRow(const char* name, const Size& bytes) { return {name, true, bytes}; }
+
+inline const Buffer kFrameStats = PerClip("frame statistics", kFrames* SizeOf<FrameStats>());
+
+// A buffer's data, which converts to a pointer of any type.
+struct Memory {
+  void* data;
+
+  template <class T>
+  operator T*() const {
+    return static_cast<T*>(data);
+  }
+};
+
+}  // namespace jax_ctc
