@@ -1,8 +1,8 @@
 cmake_minimum_required(VERSION 3.26)
 project(jax_ctc LANGUAGES CXX)
 
-set(JAX_CTC_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for when nvcc is found")
-set(JAX_CTC_CUDA_ARCHITECTURES "" CACHE STRING "For example 80;90. Empty means T4 to Blackwell")
+set(JAX_CTC_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for where that works")
+set(JAX_CTC_CUDA_ARCHITECTURES "" CACHE STRING "80;90, native or all. Empty: native if possible")
 option(JAX_CTC_SANITIZE "Test build: AddressSanitizer and UBSan" OFF)
 option(JAX_CTC_EMULATE_AVX512 "Test build: run the AVX-512 kernels' code on AVX2" OFF)
 option(JAX_CTC_STAND_IN "Test build: also compile the CUDA kernels for the host" OFF)
@@ -56,13 +56,7 @@ endfunction()
 
 add_subdirectory(xla_ffi/cpu)
 
-if(JAX_CTC_CUDA STREQUAL "AUTO")
-  include(CheckLanguage)
-  check_language(CUDA)
-  if(CMAKE_CUDA_COMPILER)
-    add_subdirectory(xla_ffi/cuda)
-  endif()
-elseif(JAX_CTC_CUDA)
+if(JAX_CTC_CUDA)
   add_subdirectory(xla_ffi/cuda)
 endif()
 
