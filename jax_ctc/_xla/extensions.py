@@ -17,8 +17,8 @@ from jax_ctc._version import __version__, source_digest
 _REINSTALL = "pip install --force-reinstall --no-deps --no-cache-dir ."
 CPU_REMEDY = f"Run `{_REINSTALL}` in the jax_ctc checkout."
 CUDA_REMEDY = (
-    f"With an nvcc on PATH that your driver supports, run `JAX_CTC_CUDA=ON {_REINSTALL}` in the "
-    "jax_ctc checkout."
+    f"On this machine, run `JAX_CTC_CUDA=ON {_REINSTALL}` in the jax_ctc checkout. It needs no "
+    "CUDA toolkit, and says why if it cannot build the kernels."
 )
 
 
