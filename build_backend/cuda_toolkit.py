@@ -91,7 +91,7 @@ def _system_nvcc(request: Request, driver: Driver | None) -> str:
     if not (nvcc or request.nvcc) and (root := os.environ.get("CUDA_PATH")):
         nvcc = shutil.which(f"{root}/bin/nvcc")
     if not nvcc:
-        raise Unusable(f"Found no {request.nvcc or 'nvcc'}.")
+        raise Unusable(f"There is no {request.nvcc}." if request.nvcc else "No nvcc is on PATH.")
     _check(nvcc, request, driver, _major_version(nvcc))
     if driver and driver.cards and (card := max(driver.cards)) not in _known_architectures(nvcc):
         raise Unusable(f"{nvcc} cannot compile for this machine's sm_{card} card.")
@@ -138,9 +138,9 @@ def _check(nvcc: str, request: Request, driver: Driver | None, major: int) -> No
     flags += ["-ccbin", request.host_compiler] if request.host_compiler else []
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "probe.cu")
-        source.write_text("#include <string>\n__global__ void Probe() {}\n")
+        source.write_text("#include <string>\n__global__ void Probe() {}\nint main() {}\n")
         try:
-            _run(nvcc, *flags, "-std=c++20", "-c", str(source), "-o", f"{source}.o")
+            _run(nvcc, *flags, "-std=c++20", str(source), "-o", f"{folder}/probe")
         except Unusable as error:
             raise Unusable(f"{error}\nCUDAHOSTCXX can name another C++ compiler for it.") from None
 

@@ -60,14 +60,15 @@ def assemble(major: int, folder: Path) -> Path:
         link("nvidia-cuda-crt", "cu13/include/crt", "include/crt")
         link("nvidia-cuda-cccl-cu12", "cuda_cccl/include", "include/cccl")
         link("nvidia-cuda-runtime-cu12", "cuda_runtime/include", "include")
-        link("nvidia-cuda-runtime-cu12", "cuda_runtime/lib", "lib64")
+        link("nvidia-cuda-runtime-cu12", "cuda_runtime/lib", "lib")
         tools = _locate("nvidia-cuda-nvcc-cu12", "cuda_nvcc")
         shutil.copy(tools / "include" / "fatbinary_section.h", folder / "include")
         wrap("ptxas", _PTXAS_12, tools / "bin" / "ptxas")
         wrap("fatbinary", _FATBINARY_12, _locate("nvidia-cuda-nvcc", "cu13/bin/fatbinary"))
     else:
         link("nvidia-cuda-runtime", "cu13/include", "include")
-        link("nvidia-cuda-runtime", "cu13/lib", "lib64")
+        link("nvidia-cuda-runtime", "cu13/lib", "lib")
+    (folder / "lib64").symlink_to("lib")  # Releases of nvcc differ in which they search.
     return folder / "bin" / "nvcc"
 
 
