@@ -10,13 +10,12 @@ if [ ! -e "$work/python" ]; then
   apt-get update -qq
   apt-get install -y -qq g++-aarch64-linux-gnu qemu-user mmdebstrap >/dev/null
   rm -rf "$work" && mkdir -p "$work"
-  python3 -m venv "$work/tools" && "$work/tools/bin/pip" install -q cmake ninja
+  python3 -m venv "$work/tools" && "$work/tools/bin/pip" install -q cmake ninja uv
   cat /etc/apt/sources.list.d/*.sources |
     mmdebstrap --quiet --variant=extract --arch=arm64 \
       --include=python3.11,libpython3.11-dev,libstdc++6 "" "$root" -
-  python3 -m pip install -q --target "$work/site" --only-binary :all: --python-version 3.11 \
-    --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 \
-    --platform manylinux2014_aarch64 jax==0.10.2 nanobind chex hypothesis pyarrow pytest tqdm
+  "$work/tools/bin/uv" pip install -q --target "$work/site" --python-version 3.11 \
+    --python-platform aarch64-manylinux_2_28 -r pyproject.toml --extra test jax==0.10.2 nanobind
   printf '#!/bin/sh\nexec qemu-aarch64 -cpu neoverse-n1 -L "%s" "%s" "$@"\n' \
     "$root" "$root/usr/bin/python3.11" >"$work/python"
   chmod +x "$work/python"

@@ -9,14 +9,17 @@ cd "$work"
 
 python3.12 -m venv tools
 tools/bin/pip install -q build auditwheel uv
-tools/bin/python -m build --outdir dist "$repository" >build.log || { cat build.log; exit 1; }
+# As cibuildwheel builds on Linux, whose images have no nvcc.
+CUDACXX=/no/nvcc JAX_CTC_CUDA=ON JAX_CTC_CUDA_ARCHITECTURES=${JAX_CTC_CUDA_ARCHITECTURES:-all} \
+  tools/bin/python -m build --outdir dist "$repository" >build.log || { cat build.log; exit 1; }
 wheel=$(echo dist/*abi3*.whl)
 
-echo "=== The wheel ships its types, and needs no CUDA library"
+echo "=== The wheel ships its types and the CUDA kernels, and needs no CUDA library"
 tools/bin/python -m zipfile --list "$wheel" | tee contents.txt | grep -E 'py\.typed|\.so '
 grep -q 'py\.typed' contents.txt
+grep -q 'jax_ctc_kernels/cuda\.' contents.txt
 tools/bin/auditwheel show "$wheel" | tee audit.txt
-if grep -E 'libcu|libnv' audit.txt || grep stand_in contents.txt; then exit 1; fi
+if grep -E 'libcu|libnv' audit.txt || grep -E 'stand_in|build_backend' contents.txt; then exit 1; fi
 
 try() {  # python, package, jax requirement
   echo "=== $*"
