@@ -23,6 +23,7 @@ class Case(NamedTuple):
     function: Callable  # Of logits [B, T, V] and labels [B, U].
     calls: set[str]  # The handlers that it runs.
     gradient_calls: set[str] | None = None  # Those that its gradient runs, if it has one.
+    plain_gradient: bool = False  # Whether plain JAX does the rest, in layouts that XLA chooses.
 
 
 def projected_loss(logits, labels):
@@ -37,7 +38,7 @@ def convolved(features, _):
 BOTH_PASSES = {"loss_forward", "loss_backward"}
 CASES = {
     "ctc_loss": Case(jax_ctc.ctc_loss, {"loss"}, BOTH_PASSES),
-    "ctc_posteriors": Case(jax_ctc.ctc_posteriors, BOTH_PASSES, BOTH_PASSES),
+    "ctc_posteriors": Case(jax_ctc.ctc_posteriors, BOTH_PASSES, BOTH_PASSES, plain_gradient=True),
     "linear_ctc_loss": Case(projected_loss, {"loss"}, BOTH_PASSES),
     "forced_align": Case(jax_ctc.forced_align, {"forced_align"}),
     "beam_search": Case(lambda logits, _: jax_ctc.beam_search(logits), {"beam_search"}),
@@ -132,7 +133,8 @@ def test_an_operation(mesh, name):
 def test_its_gradient(mesh, name):
     case = CASES[name]
     gradient = jax.grad(lambda *inputs: jnp.square(case.function(*inputs)).mean())
-    check(compile_on(mesh, gradient), case.gradient_calls, B * T * V // mesh.size)
+    program = compile_on(mesh, gradient)
+    check(program, case.gradient_calls, B * T * V // mesh.size, may_transpose=case.plain_gradient)
 
 
 def test_the_digits_example_s_train_step(mesh, card):
