@@ -2,6 +2,7 @@
 
 from jax_ctc import compat
 from jax_ctc._lm.beam_search import beam_search
+from jax_ctc._lm.beam_stream import BeamState, beam_search_step
 from jax_ctc._lm.hotwords import Hotwords
 from jax_ctc._lm.ngram import NgramModel
 from jax_ctc._ops.edit_distance import edit_distance
@@ -16,6 +17,7 @@ from jax_ctc._version import __version__
 
 __all__ = [
     "Alignment",
+    "BeamState",
     "Edits",
     "Hotwords",
     "Hypotheses",
@@ -24,6 +26,7 @@ __all__ = [
     "Word",
     "__version__",
     "beam_search",
+    "beam_search_step",
     "compat",
     "ctc_loss",
     "ctc_posteriors",

@@ -24,6 +24,13 @@ def check_backend(backend: str) -> str:
     return backend
 
 
+def check_kernel_backend(backend: str) -> str:
+    """For an operation that has no plain-JAX form."""
+    if backend not in ("auto", "native", "host"):
+        raise ValueError(f'`backend` is {backend!r}; use "auto", "native" or "host".')
+    return backend
+
+
 def check_flag(flag: Any, name: str) -> bool:
     if not isinstance(flag, bool | int | np.bool_):
         raise TypeError(f"`{name}` must be True or False, and static under jit, but is {flag!r}.")

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from jax_ctc import _checks
 from jax_ctc._lm.class_spellings import check_vocabulary
-from jax_ctc._ops.prefix_search import SearchOptions, Settings, prefix_search
+from jax_ctc._ops.lm_score import lm_score
 from jax_ctc._results import Hypotheses
 from jax_ctc._text.vocabulary import Vocabulary
 
@@ -111,7 +111,13 @@ class NgramModel:
             blank_id=vocabulary.blank_id,
         )
 
-    def score(self, labels: ArrayLike, label_lengths: ArrayLike | None = None) -> jax.Array:
+    def score(
+        self,
+        labels: ArrayLike,
+        label_lengths: ArrayLike | None = None,
+        *,
+        backend: Literal["auto", "native", "host"] = "auto",
+    ) -> jax.Array:
         """Returns the natural log-probability of each row as a sentence, from `<s>` to `</s>`.
 
         It is KenLM's score times ln 10. An unknown word scores as `<unk>`, with no penalty.
@@ -119,6 +125,7 @@ class NgramModel:
         Args:
             labels: `[..., U]` labels, as from `Vocabulary.encode` or a decoder.
             label_lengths: `[...]` labels in each row. The default drops trailing negative ones.
+            backend: As for `beam_search`.
 
         Returns:
             float32 `[...]`. Invalid rows are treated as in `ctc_loss`.
@@ -127,7 +134,14 @@ class NgramModel:
             raise TypeError("`labels` must be `vocabulary.encode(text)` or a decoder's `.labels`.")
         labels = _checks.as_array(labels, "labels")
         shape = (*labels.shape[:-1], 0, self.spellings.shape[0])
-        return _score(self, *_checks.check_labels(labels, label_lengths, shape, self.blank_id))
+        return lm_score(
+            *_checks.check_labels(labels, label_lengths, shape, self.blank_id),
+            self.ngrams,
+            self.lexicon,
+            self.spellings,
+            blank_id=self.blank_id,
+            backend=_checks.check_kernel_backend(backend),
+        )
 
 
 def _unknown_offset(unigrams: np.ndarray) -> float:
@@ -137,16 +151,3 @@ def _unknown_offset(unigrams: np.ndarray) -> float:
     unknown, others = unigrams[0], unigrams[1:]
     rarest = others.min(where=others > _RULED_OUT, initial=0)
     return 0.0 if rarest - math.log(1e4) < unknown < 0 else rarest - unknown
-
-
-@jax.jit
-def _score(lm: NgramModel, labels: jax.Array, lengths: jax.Array) -> jax.Array:
-    """Searches frames that allow nothing but the labels, each followed by a blank."""
-    classes = lm.spellings.shape[0]
-    spoken = jnp.where(labels == lm.blank_id, -1, labels)  # No class at all gives NaN.
-    path = jnp.stack([spoken, jnp.full_like(labels, lm.blank_id)], axis=-1)
-    path = path.reshape(*lengths.shape, 2 * labels.shape[-1], 1)
-    logits = jnp.where(path == jnp.arange(classes), jnp.bfloat16(0), -jnp.inf)
-    frames = 2 * lengths.clip(-1, labels.shape[-1] + 1)
-    options = SearchOptions(lm.blank_id, beam_width=1, num_hypotheses=1, max_tokens=1)
-    return prefix_search(logits, frames, Settings(lm_weight=1.0), lm, None, options).scores[..., 0]

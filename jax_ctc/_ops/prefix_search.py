@@ -1,20 +1,29 @@
-"""Beam search as a JAX primitive, on checked arguments."""
+"""Beam search as JAX primitives, on checked arguments: for whole clips, and for streams."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from jax_ctc._results import Hypotheses
-from jax_ctc._xla import CLIP, HOST, KERNEL, ROW, SHARED, Operands, Operation, Result, Signature
+from jax_ctc._xla import (
+    CLIP,
+    HOST,
+    KERNEL,
+    ROW,
+    SHARED,
+    Operands,
+    Operation,
+    Result,
+    Signature,
+    declared_buffers,
+    extensions,
+)
 
-if TYPE_CHECKING:
-    from jax_ctc._lm.hotwords import Hotwords
-    from jax_ctc._lm.ngram import NgramModel
+# The traced options, in the order that core/beam_settings.h declares.
+SETTINGS = tuple(extensions.host.module.beam_settings.split(", "))
 
 
 class SearchOptions(NamedTuple):
@@ -24,65 +33,93 @@ class SearchOptions(NamedTuple):
     beam_width: int
     num_hypotheses: int
     max_tokens: int
+    history: int = 0  # No limit.
     time_major: bool = False
 
 
-class Settings(NamedTuple):
-    """The traced options, in the order of `BeamSettings` in core/text_scorer.h."""
+class Tables(NamedTuple):
+    """What the search knows of text. A table with no columns is absent."""
 
-    lm_weight: ArrayLike = 0.0
-    word_bonus: ArrayLike = 0.0
-    unknown_offset: ArrayLike = 0.0
-    unknown_penalty: ArrayLike = 0.0
-    hotword_bonus: ArrayLike = 0.0
-    token_threshold: ArrayLike = np.inf
-    beam_threshold: ArrayLike = np.inf
+    ngrams: Any
+    lexicon: Any
+    lm_spellings: Any
+    phrases: Any
+    hotword_spellings: Any
+    texts: Any  # Each class's characters, if hypotheses must differ as text.
+
+    @classmethod
+    def absent(cls, classes: int) -> "Tables":
+        return cls(*[np.zeros((classes, 0), np.int32)] * len(cls._fields))
 
 
 def _results(options: SearchOptions, clip: Operands) -> list[Result]:
-    """The fields of `Hypotheses`."""
-    hypotheses, frames = (options.num_hypotheses,), clip.logits.shape[0]
-    lengths, scores = (Result(ROW, hypotheses, dtype) for dtype in (jnp.int32, jnp.float32))
-    integers, floats = (x._replace(shape=(*hypotheses, frames)) for x in (lengths, scores))
-    return [integers, lengths, scores, integers, integers, floats]
+    """The fields of `Hypotheses`, and the number of labels that are final."""
+    count = options.num_hypotheses
+    longest = clip.logits.shape[0] + (options.history if hasattr(clip, "state") else 0)
+    lengths, scores = Result(ROW, (count,), np.int32), Result(ROW, (count,), np.float32)
+    integers, floats = (Result(ROW, (count, longest), dtype) for dtype in (np.int32, np.float32))
+    return [integers, lengths, scores, integers, integers, floats, Result(ROW, (), np.int32)]
 
 
-_TABLES = ("ngrams", "lexicon", "lm_spellings", "phrases", "hotword_spellings")
-_operation = Operation(
-    "beam_search",
-    Signature(
-        {"logits": CLIP, "logit_lengths": CLIP, "settings": ROW} | dict.fromkeys(_TABLES, SHARED),
-        _results,
-        rows_from="settings",
-        rows_from_own_axes=1,
-    ),
-    platforms={"cpu": KERNEL, "cuda": KERNEL, "other": HOST},
-)
+def _operation(name: str, *state: str) -> Operation:
+    operands = {"logits": CLIP, "logit_lengths": CLIP, "settings": ROW}
+    operands |= dict.fromkeys(Tables._fields, SHARED) | dict.fromkeys(state, ROW)
+    return Operation(
+        name,
+        Signature(operands, _results, rows_from="settings", rows_from_own_axes=1, state=state),
+        platforms={"cpu": KERNEL, "cuda": KERNEL, "other": HOST},
+    )
+
+
+_WHOLE, _STEP = _operation("beam_search"), _operation("beam_search_step", "state")
+
+
+def state_words(beam_width: int, history: int) -> int:
+    """The size of a stream's state, in 32-bit words. All zeros is a stream that has not begun."""
+    options = SearchOptions(0, beam_width, 1, 1, history)
+    return declared_buffers("beam_state", options, Operands())[0].shape[0]
 
 
 def prefix_search(
     logits: Array,
     logit_lengths: Array,
-    settings: Settings,
-    lm: NgramModel | None,
-    hotwords: Hotwords | None,
+    settings: Mapping[str, Any],
+    tables: Tables,
+    *state: Array,
     options: SearchOptions,
     backend: str = "auto",
-) -> Hypotheses:
-    """Searches `[..., T, V]` logits. Each of the settings is a scalar or has the batch shape."""
-    absent = np.zeros((logits.shape[-1], 0), np.int32)
-    lm_tables = (lm.ngrams, lm.lexicon, lm.spellings) if lm else (absent,) * 3
-    hotword_tables = (hotwords.phrases, hotwords.spellings) if hotwords else (absent,) * 2
+) -> tuple[Any, ...]:
+    """Searches `[..., T, V]` logits, from a stream's state if there is one.
+
+    Each of the settings is a scalar or has the batch shape, and is 0 if it is missing. Returns the
+    hypotheses, the number of their labels that are final, and any new state.
+    """
     zeros = jnp.zeros_like(logit_lengths, jnp.float32)  # With the lengths' shape and sharding.
-    vectors = jnp.stack([zeros + jnp.float32(value) for value in settings], axis=-1)
-    return Hypotheses(
-        *_operation(
-            lax.stop_gradient(logits),
-            logit_lengths,
-            lax.stop_gradient(vectors),
-            *lm_tables,
-            *hotword_tables,
-            options=options,
-            backend=backend,
-        )
+    columns = [zeros + jnp.float32(settings.get(name, 0)) for name in SETTINGS]
+    logits, vectors = lax.stop_gradient((logits, jnp.stack(columns, axis=-1)))
+    operation = _STEP if state else _WHOLE
+    return _split(
+        operation(logits, logit_lengths, vectors, *tables, *state, options=options, backend=backend)
     )
+
+
+def settings_vector(settings: Mapping[str, Any]) -> np.ndarray:
+    return np.array([settings.get(name, 0) for name in SETTINGS], np.float32)
+
+
+def prefix_search_on_host(
+    logits: np.ndarray,
+    settings: np.ndarray,
+    tables: Tables,
+    *state: np.ndarray,
+    options: SearchOptions,
+) -> tuple[Any, ...]:
+    """`prefix_search` for one `[T, V]` clip of any length, with nothing to compile."""
+    operation = _STEP if state else _WHOLE
+    length = np.array(len(logits), np.int32)
+    return _split(operation.on_host(logits, length, settings, *tables, *state, options=options))
+
+
+def _split(results: list[Any]) -> tuple[Any, ...]:
+    fields = len(Hypotheses._fields)
+    return Hypotheses(*results[:fields]), *results[fields:]

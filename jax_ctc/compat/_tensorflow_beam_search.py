@@ -9,8 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
-from jax_ctc._lm.beam_search import search_options
-from jax_ctc._ops.prefix_search import SearchOptions, Settings, prefix_search
+from jax_ctc._lm.search_plan import check_countable, search_options
+from jax_ctc._ops.prefix_search import SearchOptions, Tables, prefix_search
 from jax_ctc._plain.path import collapse_path
 from jax_ctc.compat import _arguments
 from jax_ctc.compat._sparse import SparseTensor, to_sparse
@@ -55,9 +55,8 @@ def ctc_beam_search_decoder(
     frames, batch, classes = inputs.shape
     lengths = _arguments.lengths(sequence_length, "sequence_length", "inputs", batch, frames)
     blank = _checks.check_blank(-1, classes)
-    options = search_options(
-        (frames, classes), blank, beam_width, top_paths, count_name="top_paths"
-    )
+    options = search_options(classes, blank, beam_width, top_paths, count_name="top_paths")
+    check_countable(options.beam_width, frames, "frames")
     merge_repeated = _checks.check_flag(merge_repeated, "merge_repeated")
     _, (labels, label_lengths, scores) = _arguments.in_one_namespace(
         *_decode(inputs, lengths, options._replace(time_major=True), merge_repeated)
@@ -74,7 +73,9 @@ def ctc_beam_search_decoder(
 def _decode(
     inputs: Array, lengths: Array, options: SearchOptions, merge_repeated: bool
 ) -> tuple[Array, Array, Array]:
-    found = prefix_search(inputs.swapaxes(0, 1), lengths, Settings(), None, None, options)
+    unpruned = {"token_threshold": jnp.inf, "beam_threshold": jnp.inf}
+    tables = Tables.absent(inputs.shape[-1])
+    found, _ = prefix_search(inputs.swapaxes(0, 1), lengths, unpruned, tables, options=options)
     kept = found
     if merge_repeated:
         unscored = jnp.zeros_like(found.confidences)

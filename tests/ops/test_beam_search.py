@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from beam_oracle import (
-    arpa_text,
     assert_same_list,
     best_alignments,
     listed,
+    load_model,
     random_ngrams,
     sentence_score,
     textbook_search,
@@ -40,11 +40,6 @@ def spoken(vocabulary, text, margin=12.0):
     """Logits of a confident model reading `text`: each label, then a blank."""
     path = np.stack(np.broadcast_arrays(vocabulary.encode(text), vocabulary.blank_id), -1)
     return margin * np.eye(len(vocabulary), dtype=np.float32)[path.ravel()]
-
-
-def load(folder, ngrams, vocabulary, **options):
-    (folder / "model.arpa").write_text(arpa_text(ngrams), encoding="utf-8")
-    return NgramModel.from_arpa(folder / "model.arpa", vocabulary, **options)
 
 
 def assert_scores_every_labelling(result, logits, text_score=lambda _: 0, blank=0):
@@ -198,7 +193,7 @@ def test_word_model_and_hotwords_match_enumeration(search, tmp_path, tokens):
     logits = normal(4, 5, 4)
     result = search(
         logits,
-        lm=load(tmp_path, ngrams, vocabulary),
+        lm=load_model(tmp_path, ngrams, vocabulary),
         lm_weight=0.7,
         word_bonus=1.1,
         unknown_penalty=0.3,
@@ -220,7 +215,10 @@ def test_token_model_and_hotwords_without_spaces_match_enumeration(search, tmp_p
         return 0.5 * sentence_score(ngrams, text) + 0.5 * len(text) - 2 * hot
 
     logits = normal(5, 5, 4)
-    lm, hotwords = load(tmp_path, ngrams, vocabulary), Hotwords.from_phrases(phrases, vocabulary)
+    lm, hotwords = (
+        load_model(tmp_path, ngrams, vocabulary),
+        Hotwords.from_phrases(phrases, vocabulary),
+    )
     result = search(logits, lm=lm, hotwords=hotwords, hotword_bonus=-2, **UNPRUNED)
     assert_scores_every_labelling(result, logits, text_score)
 
@@ -248,7 +246,7 @@ def test_pruning_with_a_model_is_the_textbooks(
 
     logits = normal(seed, 20, 5)
     options = {"beam_width": 6, "num_hypotheses": 6, "beam_threshold": beam_threshold}
-    lm = load(tmp_path, ngrams, vocabulary)
+    lm = load_model(tmp_path, ngrams, vocabulary)
     result = search(logits, lm=lm, lm_weight=weight, word_bonus=bonus, **options)
     expected = []
     for labels, score in textbook_search(logits, 6, beam_threshold=beam_threshold, bias=bias):
@@ -265,7 +263,7 @@ def test_unfinished_words_compete_fairly(search, tmp_path):
     ngrams = {("<unk>",): (-4, 0), ("</s>",): (-1, 0), ("cab",): (-1, 0)}
     logits = spoken(vocabulary, "dab bedded")
     logits[0, 4] = 11
-    result = search(logits, beam_width=1, lm=load(tmp_path, ngrams, vocabulary))
+    result = search(logits, beam_width=1, lm=load_model(tmp_path, ngrams, vocabulary))
     assert vocabulary.decode(result) == ["cab bedded"]
 
 
@@ -283,15 +281,53 @@ def test_old_doubts_do_not_crowd_out_new_ones(search, tmp_path):
     ngrams = {(word,): (-1, 0) for word in ["<unk>", "</s>", *"abcd"]} | {("a", "c"): (-9, 0)}
     logits = spoken(vocabulary, "a d a d a c", margin=20)
     logits[[0, 8, 16], 3] = 19.99, 19.98, 19
-    options = {"beam_width": 4, "lm": load(tmp_path, ngrams, vocabulary, unit="word")}
+    options = {"beam_width": 4, "lm": load_model(tmp_path, ngrams, vocabulary, unit="word")}
     assert vocabulary.decode(search(logits, **options)) == ["a d a d b c"]
     assert vocabulary.decode(search(logits, beam_threshold=np.inf, **options)) == ["a d a d a c"]
+
+
+@pytest.mark.parametrize("tokens", [["-", "|", "a", "b"], ["-", "▁a", "b", "▁ab"]], ids=str)
+def test_a_list_holds_the_best_labelling_of_each_text(search, tokens):
+    vocabulary, logits = Vocabulary(tokens), normal(8, 5, 4)
+    exact = {labels: np.log(p) for labels, (p, _) in enumerate_labellings(logits).items()}
+    best = {}
+    for labels in sorted(exact, key=exact.get, reverse=True):
+        best.setdefault(vocabulary.decode(np.array(labels, int)), exact[labels])
+    found = listed(search(logits, vocabulary=vocabulary, **UNPRUNED))
+    texts = [vocabulary.decode(np.array(labels, int)) for labels, _ in found]
+    assert sorted(texts) == sorted(best)
+    assert texts[:3] == list(best)[:3]
+    assert all(score <= exact[labels] + 1e-5 for labels, score in found)
+
+
+@pytest.mark.parametrize("weight", [0.5, 0.0, -0.2])
+def test_forbidding_unknown_words_matches_enumeration(search, tmp_path, weight):
+    vocabulary, words = Vocabulary("-|ab"), ["a", "ab", "aba", "bb"]
+    ngrams, logits = random_ngrams(0, words, order=2), normal(9, 5, 4)
+    expected = []
+    for labels, (probability, _) in enumerate_labellings(logits).items():
+        text = vocabulary.decode(np.array(labels, int)).split()
+        if set(text) <= set(words):
+            expected.append((labels, np.log(probability) + weight * sentence_score(ngrams, text)))
+    options = {"lm_weight": weight, "word_bonus": 0, "unknown_penalty": np.inf}
+    result = search(logits, lm=load_model(tmp_path, ngrams, vocabulary), **options, **UNPRUNED)
+    assert_same_list(listed(result), sorted(expected, key=lambda pair: -pair[1]))
+
+
+@pytest.mark.parametrize("thresholds", [{}, {"token_threshold": 1, "beam_threshold": 1}], ids=str)
+def test_a_forbidden_word_does_not_cost_the_others(search, tmp_path, thresholds):
+    vocabulary = Vocabulary("-|abcde")
+    ngrams = {(word,): (-1, 0) for word in ["<unk>", "</s>", "bad", "decade"]}
+    options = {"lm": load_model(tmp_path, ngrams, vocabulary), "unknown_penalty": np.inf}
+    logits = np.stack([spoken(vocabulary, text, 40) for text in ("bad dec", "eee bad")])
+    result = search(logits, beam_width=2, **options, **thresholds)
+    assert vocabulary.decode(result) == [["bad"], ["bad"]]
 
 
 def test_corrupt_tables_cannot_read_out_of_bounds(search, tmp_path):
     vocabulary = Vocabulary("-|ab")
     models = {
-        "lm": load(tmp_path, random_ngrams(0, ["aa", "ab", "bb"], 3), vocabulary),
+        "lm": load_model(tmp_path, random_ngrams(0, ["aa", "ab", "bb"], 3), vocabulary),
         "hotwords": Hotwords.from_phrases(["ab a"], vocabulary),
     }
     rng = np.random.default_rng(0)

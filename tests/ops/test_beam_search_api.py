@@ -133,6 +133,20 @@ def test_shardings_known_only_to_jit(lm, expected):
     assert_divided(sharded, (LOGITS, LENGTHS, lm), expected, 2)
 
 
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=lambda x: x.name)
+def test_a_model_scores_sharded_labels(lm, axis_type):
+    labels = VOCABULARY.encode(["a cab", "bb", "", "ca ab c"])
+    expected = np.asarray(lm.score(labels))
+    with jax.set_mesh(jax.make_mesh((4,), ("x",), (axis_type,), devices=four_devices())):
+        np.testing.assert_array_equal(lm.score(jax.device_put(labels, jax.P("x"))), expected)
+
+
+def test_scoring_needs_no_memory_for_classes(lm):
+    labels = np.full((64, 200), 2, np.int32)
+    compiled = jax.jit(NgramModel.score).lower(lm, labels).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes <= 2 * labels.nbytes
+
+
 def test_pmap(lm, expected):
     run = jax.pmap(decode, in_axes=(0, 0, None), devices=four_devices())
     result = jax.device_get(run(LOGITS.reshape(4, 2, 11, 5), LENGTHS.reshape(4, 2), lm))
@@ -163,7 +177,9 @@ def test_other_platforms_use_the_host_or_say_why_not(lm):
         ({"token_threshold": -5.0}, ValueError, "distance below the best"),
         ({"lm_weight": np.nan}, ValueError, "`lm_weight` is nan"),
         ({"word_bonus": [1, 2]}, TypeError, "one for each row"),
-        ({"word_bonus": None}, TypeError, "`word_bonus` must be a number"),
+        ({"word_bonus": "1"}, TypeError, "`word_bonus` must be a number"),
+        ({"unknown_penalty": -np.inf}, ValueError, "`inf` to forbid unknown words"),
+        ({"vocabulary": Vocabulary("-|a")}, ValueError, "vocabulary of 3 tokens"),
         ({"lm": "model.arpa"}, TypeError, "NgramModel.from_arpa"),
         ({"hotwords": ["cab"]}, TypeError, "Hotwords.from_phrases"),
         ({"blank_id": -1}, ValueError, "whose blank is 0"),

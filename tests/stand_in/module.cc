@@ -17,6 +17,11 @@ std::unique_ptr<ffi::Ffi> Bind(Handler* handler) {
         // An element that no kernel writes then reads as NaN or as a wild integer.
         for (size_t i = 0; i < results.size(); ++i) {
           const ffi::AnyBuffer result = **results.get<ffi::AnyBuffer>(i);
+          bool is_state = false;  // Which shares its operand's memory.
+          for (size_t j = 0; j < operands.size(); ++j) {
+            is_state |= operands.get<ffi::AnyBuffer>(j)->untyped_data() == result.untyped_data();
+          }
+          if (is_state) continue;
           const bool is_integer = result.element_type() == ffi::S32;
           std::fill_n(static_cast<char*>(result.untyped_data()), result.size_bytes(),
                       is_integer ? 0x7f : -1);

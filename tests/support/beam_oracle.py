@@ -7,6 +7,8 @@ import math
 import numpy as np
 from oracle import log_softmax
 
+from jax_ctc import NgramModel
+
 
 def random_ngrams(seed, words, order, keep=0.5):
     """{n-gram: (log10 probability, back-off)}. Contexts are present; suffixes need not be."""
@@ -33,6 +35,11 @@ def arpa_text(ngrams):
             if len(ngram) == order:
                 lines.append(f"{score}\t{' '.join(ngram)}" + (f"\t{backoff}" if backoff else ""))
     return "\n".join([*lines, "", "\\end\\", ""])
+
+
+def load_model(folder, ngrams, vocabulary, **options):
+    (folder / "model.arpa").write_text(arpa_text(ngrams), encoding="utf-8")
+    return NgramModel.from_arpa(folder / "model.arpa", vocabulary, **options)
 
 
 def sentence_score(ngrams, words, unknown_penalty=0.0, end=("</s>",)):

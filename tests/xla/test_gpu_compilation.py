@@ -35,6 +35,10 @@ def convolved(features, _):
     return jax_ctc.sequence_conv(features, jnp.linspace(0, 1, 3 * V * 8).reshape(3, V, 8))[0]
 
 
+def stepped(logits, _):
+    return jax_ctc.beam_search_step(jax_ctc.BeamState.start(len(logits)), logits)
+
+
 BOTH_PASSES = {"loss_forward", "loss_backward"}
 CASES = {
     "ctc_loss": Case(jax_ctc.ctc_loss, {"loss"}, BOTH_PASSES),
@@ -42,6 +46,7 @@ CASES = {
     "linear_ctc_loss": Case(projected_loss, {"loss"}, BOTH_PASSES),
     "forced_align": Case(jax_ctc.forced_align, {"forced_align"}),
     "beam_search": Case(lambda logits, _: jax_ctc.beam_search(logits), {"beam_search"}),
+    "beam_search_step": Case(stepped, {"beam_search_step"}),
     "greedy_decode": Case(lambda logits, _: jax_ctc.greedy_decode(logits), set()),
     "edit_distance": Case(lambda _, labels: jax_ctc.edit_distance(labels, labels[:, 1:]), set()),
     "sequence_conv": Case(convolved, set(), set()),

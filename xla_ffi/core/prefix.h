@@ -9,7 +9,6 @@
 
 namespace jax_ctc {
 
-inline constexpr float kImpossible = -kInfinity<float>;
 inline constexpr int32_t kNone = -1;
 
 JAX_CTC_INLINE float LogAdd(float a, float b) {
@@ -21,24 +20,47 @@ JAX_CTC_INLINE float LogAdd(float a, float b) {
          z * Polynomial(z * z, 2.0, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13);
 }
 
-// A label's first frame in some alignment. The links lead back through that alignment.
+// The output function of SplitMix64.
+JAX_CTC_INLINE uint64_t Mix(uint64_t x) {
+  x += 0x9e3779b97f4a7c15;
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+  return x ^ (x >> 31);
+}
+
+// The frame that a beam is crossing. A class's logit is always given less the frame's peak.
+struct BeamFrame {
+  int32_t time;  // Since the stream began.
+  float shift;   // The best prefix's score so far, which this frame subtracts.
+  float peak_probability;
+
+  JAX_CTC_INLINE float Score(float logit) const { return logit - shift; }
+  JAX_CTC_INLINE float Probability(float logit) const { return Exp(logit) * peak_probability; }
+};
+
+// One label's run of frames in some alignment.
+struct Token {
+  int32_t onset = kNone;  // Or none, before the first label that is not yet final.
+  int32_t end = 0;
+  float mass = 0;  // The sum of the label's probabilities.
+};
+
+// A token's first frame, which alignments share even if they end the token at different times. The
+// links lead back through an alignment, always to an onset with a lower index.
 struct Onset {
   int32_t label;
   int32_t start;
-  int32_t previous;      // The onset before, or kNone.
-  int32_t previous_end;  // Where that one's label stopped.
+  Token previous;
 };
 
 // Some alignments of a prefix: their summed score, and the best one, which gives the token times.
 struct Alignments {
   float sum = kImpossible;
   float best = kImpossible;
-  int32_t onset = kNone;  // Of the best one's last label,
-  int32_t end = 0;        // and where that label stops.
+  Token last;  // Of the best one.
 
-  JAX_CTC_INLINE Alignments Plus(float score) const {
-    return {sum + score, best + score, onset, end};
-  }
+  JAX_CTC_INLINE bool Exist() const { return best > kImpossible; }
+  JAX_CTC_INLINE Alignments Plus(float score) const { return {sum + score, best + score, last}; }
 };
 
 JAX_CTC_INLINE Alignments Union(const Alignments& a, const Alignments& b) {
@@ -64,8 +86,8 @@ struct Endings {
 // A label that might follow a prefix.
 struct Extension {
   int32_t label;
-  float score;  // The frame's, for the label.
-  float gain;   // The text scorer's, which moves on to `text`.
+  float logit;
+  float gain;  // The text scorer's, which moves on to `text`.
   TextState text;
 };
 
@@ -73,15 +95,16 @@ struct Extension {
 struct Prefix {
   uint64_t hash;
   uint64_t parent_hash;  // Of the prefix less its last label.
+  uint64_t words_hash;   // Of its text, if hypotheses must differ as text. Otherwise 0.
+  int32_t after_word;    // Whether a boundary has followed that text.
+  int32_t label;         // The last, or kNone.
+  float gain;            // What the text scorer gave for that label.
   Endings endings;
   TextState text;
-  float gain;     // What the text scorer gave for the last label.
-  int32_t label;  // The last, or kNone.
-  int32_t length;
 
   static JAX_CTC_INLINE Prefix Empty(const TextScorer& scorer) {
-    const Alignments certain{0, 0, kNone, 0};
-    return {1, 0, {certain, {}, certain}, scorer.Begin(), 0, kNone, 0};
+    const Alignments certain{0, 0, {}};
+    return {1, 0, 0, false, kNone, 0, {certain, {}, certain}, scorer.Begin()};
   }
 
   // The alignments that `next` can follow as a new label. A doubled label needs a blank between.
@@ -89,58 +112,84 @@ struct Prefix {
     return next == label ? endings.blank : endings.either;
   }
 
-  // The endings after frame `t`, given the scores of the blank and of the last label in it.
+  // The endings after `frame`, given the logits of the blank and of the last label in it.
   // `parent` may be null. `record(onset)` stores an onset and returns its index.
   template <class Record>
-  JAX_CTC_INLINE Endings Stay(const Prefix* parent, float blank_score, float label_score, int32_t t,
-                              Record record) const {
-    const Alignments blank = endings.either.Plus(blank_score);
-    if (label_score == kImpossible) return {blank, {}, blank};
+  JAX_CTC_INLINE Endings Stay(const Prefix* parent, BeamFrame frame, float blank_logit,
+                              float label_logit, Record record) const {
+    const Alignments blank = endings.either.Plus(frame.Score(blank_logit));
+    if (label_logit == kImpossible) return {blank, {}, blank};
     Alignments spoken = endings.label;
     if (parent != nullptr) {
       Alignments entering = parent->Before(label).Plus(gain);
       if (entering.best > spoken.best) {
-        entering.onset = record(Onset{label, t, entering.onset, entering.end});
+        entering.last = {record(Onset{label, frame.time, entering.last}), 0, 0};
       }
       spoken = Union(spoken, entering);
     }
-    spoken = spoken.Plus(label_score);
-    spoken.end = t + 1;
+    spoken = spoken.Plus(frame.Score(label_logit));
+    spoken.last.end = frame.time + 1;
+    spoken.last.mass += frame.Probability(label_logit);
     return {blank, spoken, Union(blank, spoken)};
   }
 
-  JAX_CTC_INLINE float ExtendedScore(const Extension& next) const {
-    return Before(next.label).sum + (next.score + next.gain);
+  JAX_CTC_INLINE float ExtendedScore(const Extension& next, BeamFrame frame) const {
+    return Before(next.label).sum + (frame.Score(next.logit) + next.gain);
   }
 
-  // The prefix that `next` makes of this one in frame `t`.
+  // The prefix that `next` makes of this one in `frame`. `texts` may be absent.
   template <class Record>
-  JAX_CTC_INLINE Prefix Extend(const Extension& next, int32_t t, Record record) const {
-    Alignments spoken = Before(next.label).Plus(next.score + next.gain);
-    spoken.onset = record(Onset{next.label, t, spoken.onset, spoken.end});
-    spoken.end = t + 1;
-    return {Mix(hash + next.label),
-            hash,
-            {{}, spoken, spoken},
-            next.text,
-            next.gain,
-            next.label,
-            length + 1};
+  JAX_CTC_INLINE Prefix Extend(const Extension& next, BeamFrame frame, const Spellings& texts,
+                               Record record) const {
+    Alignments spoken = Before(next.label).Plus(frame.Score(next.logit) + next.gain);
+    spoken.last = {record(Onset{next.label, frame.time, spoken.last}), frame.time + 1,
+                   frame.Probability(next.logit)};
+    Prefix child{Mix(hash + next.label), hash,     words_hash, after_word, next.label, next.gain,
+                 {{}, spoken, spoken},   next.text};
+    for (int32_t place = 0, symbol; (symbol = texts.At(next.label, place)) != 0; ++place) {
+      child.Spell(symbol);
+    }
+    return child;
   }
 
-  // Whether, after a pause, every future adds the same to both scores. Then the lower can only win
-  // with help from its parent or a child.
-  JAX_CTC_INLINE bool SharesFuture(const Prefix& other) const {
-    return label == other.label && text == other.text;
+ private:
+  // Boundaries count only between words, and several in a row count once.
+  JAX_CTC_INLINE void Spell(int32_t symbol) {
+    const bool is_boundary = symbol == Spellings::kBoundary;
+    if (!is_boundary) words_hash = Mix(words_hash + 2 * int64_t{symbol} + (after_word != 0));
+    after_word = is_boundary && words_hash != 0;
+  }
+};
+
+// Recombination: whether to drop a prefix because a better one shares its future. A device must
+// show it the best prefix with its `FutureHash`, and its parent and children; others do no harm.
+class Rivalry {
+ public:
+  static JAX_CTC_INLINE uint64_t FutureHash(const Prefix& prefix) {
+    const TextState& text = prefix.text;
+    return Mix(((uint64_t(text.history) + text.phrase) << 32) +
+               ((uint64_t(text.spelled) + text.letters) << 12) + prefix.label + prefix.words_hash);
+  }
+  // Whether, after a pause, every future adds the same to both scores.
+  static JAX_CTC_INLINE bool ShareFuture(const Prefix& a, const Prefix& b) {
+    return a.label == b.label && a.text == b.text && a.words_hash == b.words_hash &&
+           a.after_word == b.after_word;
   }
 
-  // The output function of SplitMix64.
-  static JAX_CTC_INLINE uint64_t Mix(uint64_t x) {
-    x += 0x9e3779b97f4a7c15;
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-    return x ^ (x >> 31);
+  JAX_CTC_INLINE void Meet(const Prefix& prefix, const Prefix& other) {
+    is_beaten_ |= ShareFuture(prefix, other) && other.endings.Score() > prefix.endings.Score();
+    has_relative_ |= other.hash == prefix.parent_hash || other.parent_hash == prefix.hash;
   }
+
+  // A beaten prefix can still win with help from its parent or a child. That matters only if its
+  // text is not the winner's.
+  JAX_CTC_INLINE bool IsLost(bool rivals_have_its_text) const {
+    return is_beaten_ && (rivals_have_its_text || !has_relative_);
+  }
+
+ private:
+  bool is_beaten_ = false;
+  bool has_relative_ = false;
 };
 
 // Links the slots of a beam that hold a prefix's children. Their Stay takes in its extension by

@@ -4,32 +4,19 @@
 // compete fairly wherever they stand in a word. The estimates cancel out of a finished score.
 #pragma once
 
+#include "core/beam_settings.h"
 #include "core/trie.h"
 
 namespace jax_ctc {
 
-// One row's traced options, in the order of `Settings` in jax_ctc/_ops/prefix_search.py.
-struct BeamSettings {
-  float lm_weight;
-  float word_bonus;
-  float unknown_offset;   // Added to the model's log-probability of an unknown word.
-  float unknown_penalty;  // Taken from it for each of the word's characters.
-  float hotword_bonus;
-  float token_threshold;
-  float beam_threshold;
-
-  JAX_CTC_INLINE bool IsValid() const {
-    return IsFinite(lm_weight + word_bonus + unknown_offset + unknown_penalty + hotword_bonus) &&
-           token_threshold >= 0 && beam_threshold >= 0;
-  }
-};
+inline constexpr float kImpossible = -kInfinity<float>;
 
 // All that later scores depend on.
 struct TextState {
-  int32_t history;  // Of the n-gram model.
-  int32_t spelled;  // The unfinished word's node in the lexicon; kNoNode once it has left it.
-  int32_t letters;  // The unfinished word's length.
-  int32_t phrase;   // Of the hotword automaton.
+  int32_t history;   // Of the n-gram model.
+  int32_t spelled;   // The unfinished word's node in the lexicon; kNoNode once it has left it.
+  uint32_t letters;  // The unfinished word's length.
+  int32_t phrase;    // Of the hotword automaton.
 
   JAX_CTC_INLINE bool operator==(const TextState& other) const {
     return history == other.history && spelled == other.spelled && letters == other.letters &&
@@ -65,8 +52,9 @@ struct LanguageModel {
 
   JAX_CTC_INLINE bool IsPresent() const { return spellings.width > 0; }
 
-  JAX_CTC_INLINE float Extend(TextState& state, int32_t label, const BeamSettings& settings) const {
-    float gain = -Estimate(state, settings);
+  // The score of the words that `label` completes.
+  JAX_CTC_INLINE float Read(TextState& state, int32_t label, const BeamSettings& settings) const {
+    float gain = 0;
     for (int32_t place = 0, symbol; (symbol = spellings.At(label, place)) != 0; ++place) {
       if (symbol < 0) {
         gain += AddWord(state, ~symbol, 0, settings);
@@ -77,7 +65,23 @@ struct LanguageModel {
         ++state.letters;
       }
     }
+    return gain;
+  }
+
+  // The score of the unfinished word, and of the sentence ending after it.
+  JAX_CTC_INLINE float EndSentence(TextState state, const BeamSettings& settings) const {
+    const float gain = EndWord(state, settings);
+    return gain + settings.lm_weight * ngrams.Advance(state.history, kSentenceEnd, WordCount());
+  }
+
+  // Extend and Finish are those two with the estimates.
+  JAX_CTC_INLINE float Extend(TextState& state, int32_t label, const BeamSettings& settings) const {
+    float gain = -Estimate(state, settings);
+    gain += Read(state, label, settings);
     return gain + Estimate(state, settings);
+  }
+  JAX_CTC_INLINE float Finish(const TextState& state, const BeamSettings& settings) const {
+    return EndSentence(state, settings) - Estimate(state, settings);
   }
 
   // A label that ends no word can only lower the estimate, though it may start one.
@@ -89,29 +93,33 @@ struct LanguageModel {
     return is_bounded ? Max(settings.word_bonus, 0.0f) : kInfinity<float>;
   }
 
-  JAX_CTC_INLINE float Finish(TextState state, const BeamSettings& settings) const {
-    float gain = -Estimate(state, settings);
-    gain += EndWord(state, settings);
-    return gain + settings.lm_weight * ngrams.Advance(state.history, kSentenceEnd, WordCount());
+  JAX_CTC_INLINE bool EndsInUnknownWord(const TextState& state) const {
+    return state.letters > 0 && SpelledWord(state) == kUnknown;
   }
 
  private:
   JAX_CTC_INLINE int32_t WordCount() const { return ngrams.FirstChild(1) - 1; }
 
-  static JAX_CTC_INLINE float SpellingScore(int32_t letters, const BeamSettings& settings) {
+  JAX_CTC_INLINE int32_t SpelledWord(const TextState& state) const {
+    return state.spelled == kNoNode ? kUnknown : lexicon.nodes[state.spelled].word;
+  }
+
+  static JAX_CTC_INLINE float SpellingScore(uint32_t letters, const BeamSettings& settings) {
     return settings.unknown_offset - letters * settings.unknown_penalty;
   }
 
   // The unfinished word either becomes a known one that starts like it, or an unknown one.
   JAX_CTC_INLINE float Estimate(const TextState& state, const BeamSettings& settings) const {
     if (state.letters == 0) return 0;
+    if (state.spelled == kNoNode && settings.ForbidsUnknownWords()) return kImpossible;
     float score = ngrams.nodes[1 + kUnknown].score + SpellingScore(state.letters, settings);
     if (state.spelled != kNoNode) score = Max(score, lexicon.nodes[state.spelled].log_mass);
     return settings.lm_weight * score + settings.word_bonus;
   }
 
-  JAX_CTC_INLINE float AddWord(TextState& state, int32_t word, int32_t letters,
+  JAX_CTC_INLINE float AddWord(TextState& state, int32_t word, uint32_t letters,
                                const BeamSettings& settings) const {
+    if (word == kUnknown && settings.ForbidsUnknownWords()) return kImpossible;
     float score = ngrams.Advance(state.history, Max<int32_t>(word, kUnknown), WordCount());
     if (word == kUnknown) score += SpellingScore(letters, settings);
     return settings.lm_weight * score + settings.word_bonus;
@@ -119,8 +127,7 @@ struct LanguageModel {
 
   JAX_CTC_INLINE float EndWord(TextState& state, const BeamSettings& settings) const {
     if (state.letters == 0) return 0;
-    const int32_t word = state.spelled == kNoNode ? kUnknown : lexicon.nodes[state.spelled].word;
-    const float gain = AddWord(state, word, state.letters, settings);
+    const float gain = AddWord(state, SpelledWord(state), state.letters, settings);
     state.spelled = kRoot;
     state.letters = 0;
     return gain;
@@ -165,6 +172,14 @@ struct TextScorer {
     if (lm.IsPresent()) state.history = 1 + LanguageModel::kSentenceStart;
     if (hotwords.IsPresent()) hotwords.Read(state.phrase, Spellings::kBoundary);
     return state;
+  }
+
+  // Whether a state that a caller kept can index these tables.
+  JAX_CTC_INLINE bool Accepts(const TextState& state) const {
+    if (hotwords.IsPresent() && !hotwords.phrases.Has(state.phrase)) return false;
+    if (!lm.IsPresent()) return true;
+    return lm.ngrams.Has(state.history) &&
+           (state.spelled == kNoNode || lm.lexicon.Has(state.spelled));
   }
 
   JAX_CTC_INLINE float Extend(TextState& state, int32_t label, const BeamSettings& settings) const {

@@ -16,6 +16,7 @@ struct Trie {
   const Node* nodes;  // [size + 1]
   int32_t size;
 
+  JAX_CTC_INLINE bool Has(int32_t node) const { return node >= 0 && node < size; }
   JAX_CTC_INLINE int32_t FirstChild(int32_t node) const {
     return Min<uint32_t>(nodes[node].first_child, size);
   }

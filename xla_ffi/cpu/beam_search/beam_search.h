@@ -1,7 +1,7 @@
 // Beam search has a SIMD stage that picks each frame's labels, and a scalar search over them.
 #pragma once
 
-#include "core/beam_search.h"
+#include "core/beam_row.h"
 #include "cpu/runtime/isa.h"
 
 namespace jax_ctc::cpu {
@@ -34,7 +34,7 @@ JAX_CTC_INLINE int64_t LabelCapacity(const BeamProblem& problem) {
   return 2 * int64_t{problem.max_tokens} + 64;
 }
 
-// For `count` frames from `begin`: writes stats[t], and for the i-th of them the best labels that
+// For `count` frames from `begin`: writes, for the i-th of them, stats[i], the best labels that
 // count, best first, at labels[i * LabelCapacity()], and their number at counts[i].
 template <Isa>
 void PickLabels(const BeamProblem& problem, const BeamRow& row, int32_t begin, int count,

@@ -65,7 +65,7 @@ void PickLabels(const BeamProblem& problem, const BeamRow& row, int32_t begin, i
     const int group = chunk.classes > 1024 ? 1 : kBeamChunk;  // Read again while still in cache.
     for (int i = 0; i < count; ++i) {
       if (i % group == 0) NormalizeFrames<Storage>(chunk, 0, i, Min(i + group, count), narrow);
-      stats[begin + i] = {narrow[i].peak, narrow[i].others};
+      stats[i] = {narrow[i].peak, narrow[i].others};
       counts[i] = PickFrameLabels(problem, chunk.Frame<Storage>(0, i), narrow[i].peak,
                                   row.TokenFloor(), labels + i * LabelCapacity(problem));
     }

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const int32_t label = first + i * blockDim.x + threadIdx.x;
-      scores[i] = row.ClassScore(t, logits.IsLabel(label) ? label : kNone, stats.peak);
+      scores[i] = row.LabelLogit(t, logits.IsLabel(label) ? label : kNone, stats.peak);
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 JAX_CTC_DEVICE double Normalizer(const BeamRow& row, const BeamFrameStats* stats) {
   constexpr int kRun = 8;
-  double sum = row.IsValid() ? 0 : kNan<double>;
+  double sum = 0;
   for (int32_t t = threadIdx.x * kRun; t < row.Frames(); t += blockDim.x * kRun) {
     sum += SumBestLogScores(stats + t, Min(kRun, row.Frames() - t), true);
   }
@@ -67,22 +67,27 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
   const BeamRow row(problem, index);
   const BeamFrameStats* const stats = workspace.stats + first;
   const double normalizer = Normalizer(row, stats);
+  const int64_t width = problem.beam_width, history = problem.history;
   char* const space = kInShared ? Shared<char>(Ranking::SharedBytes(blockDim.x))
-                                : workspace.beams + index * problem.beam_width * kBytesPerSlot;
-  Beam beam(problem, row, space, workspace.onsets + first * problem.beam_width);
+                                : workspace.beams + index * BeamMemory::Bytes(width);
+  Beam beam(row, BeamMemory(space, width),
+            workspace.onsets + index * OnsetsPerRow(problem.logits.frames, width, history),
+            workspace.marks + index * (history + width));
+  beam.Normalize(normalizer);
 
-  const int32_t frames = IsNan(normalizer) ? 0 : row.Frames();
+  const int32_t frames = beam.HasFailed() ? 0 : row.Frames();
   for (int32_t begin = 0; begin < frames; begin += kWarp) {
     // Each warp loads 32 frames' facts at once, so that a step does not begin by waiting for them.
     const int32_t mine = Min(begin + Lane(), frames - 1);
     const double peaks = stats[mine].peak;
+    const float others = stats[mine].others;
     const int32_t counts = workspace.label_counts[first + mine];
     for (int32_t t = begin; t < Min(begin + kWarp, frames); ++t) {
       const RankKey* const labels = workspace.labels + (first + t) * 2 * problem.max_tokens;
-      beam.Step(t, FromLane(peaks, t), labels, FromLane(counts, t));
+      beam.Step(t, FromLane(peaks, t), FromLane(others, t), labels, FromLane(counts, t));
     }
   }
-  beam.Write(normalizer, stats);
+  beam.Write();
 }
 
 using Kernel = void (*)(BeamProblem, BeamWorkspace);
@@ -100,12 +105,7 @@ void LaunchEither(const char* name, Kernel in_shared, Kernel in_global, int64_t 
 }  // namespace
 
 void BeamSearch(const BeamProblem& problem, const BeamWorkspace& workspace, cudaStream_t stream) {
-  // The kernels fill only as much of these as the data needs.
   const int64_t frames = problem.Rows() * problem.logits.frames;
-  Clear(workspace.labels, frames * 2 * problem.max_tokens * sizeof(RankKey), stream);
-  Clear(workspace.onsets, frames * problem.beam_width * sizeof(Onset), stream);
-  Clear(workspace.beams, problem.Rows() * problem.beam_width * kBytesPerSlot, stream);
-
   // Ranking n offers at once takes n * n steps, so blocks are no larger than their work needs.
   const int64_t classes = problem.logits.classes;
   LaunchEither("picking labels", PickLabelsKernel<true>, PickLabelsKernel<false>, frames,
@@ -113,7 +113,7 @@ void BeamSearch(const BeamProblem& problem, const BeamWorkspace& workspace, cuda
                problem, workspace);
   const int threads = Min<int64_t>(kWarp * CeilDiv(problem.beam_width, 4), kMaxThreads);
   LaunchEither("searching", SearchKernel<true>, SearchKernel<false>, problem.Rows(), threads,
-               problem.beam_width * kBytesPerSlot, stream, problem, workspace);
+               BeamMemory::Bytes<int64_t>(problem.beam_width), stream, problem, workspace);
 }
 
 }  // namespace jax_ctc::cuda

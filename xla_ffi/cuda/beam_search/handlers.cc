@@ -6,25 +6,29 @@
 namespace jax_ctc::cuda {
 namespace {
 
+const Size kWidth = Option("beam_width"), kHistory = Option("history");
+
 // The fields of BeamWorkspace.
 const std::array kWorkspace = {
     kFrameStats,
     PerRow("stats", kFrames * sizeof(BeamFrameStats)),
     PerRow("label counts", kFrames * sizeof(int32_t)),
     PerRow("labels", kFrames * 2 * Option("max_tokens") * sizeof(RankKey)),
-    PerRow("onsets", kFrames* Option("beam_width") * sizeof(Onset)),
-    PerRow("beams", Option("beam_width") * kBytesPerSlot)};
+    PerRow("onsets", OnsetsPerRow(kFrames, kWidth, kHistory) * sizeof(Onset)),
+    PerRow("marks", (kHistory + kWidth) * sizeof(int32_t)),
+    PerRow("beams", BeamMemory::Bytes(kWidth))};
 
+template <bool kHasState>
 void Search(const Call& call, cudaStream_t stream) {
-  const BeamProblem problem = ReadBeamSearchCall(call);
-  const auto [clip_stats, stats, label_counts, labels, onsets, beams] =
+  const BeamProblem problem = ReadBeamSearchCall(call, kHasState);
+  const auto [clip_stats, stats, label_counts, labels, onsets, marks, beams] =
       call.Workspace(kWorkspace, problem.Rows());
-  const BeamWorkspace workspace = {clip_stats, stats, label_counts, labels, onsets, beams};
-  NormalizeFrames(problem.logits, workspace.clip_stats, stream);
-  BeamSearch(problem, workspace, stream);
+  NormalizeFrames(problem.logits, clip_stats, stream);
+  BeamSearch(problem, {clip_stats, stats, label_counts, labels, onsets, marks, beams}, stream);
 }
 
-const bool kRegistered = Register<Search>("beam_search", kWorkspace);
+const bool kRegistered = Register<Search<false>>("beam_search", kWorkspace) &&
+                         Register<Search<true>>("beam_search_step", kWorkspace);
 
 }  // namespace
 }  // namespace jax_ctc::cuda

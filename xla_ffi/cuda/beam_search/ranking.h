@@ -24,6 +24,7 @@ class Ranking {
 
   JAX_CTC_DEVICE int32_t size() const { return size_; }
   JAX_CTC_DEVICE RankKey operator[](int32_t rank) const { return kept_[rank]; }
+  JAX_CTC_DEVICE RankKey* data() const { return kept_; }
   JAX_CTC_DEVICE void Clear() { size_ = 0; }
 
   // No score below this can enter.
