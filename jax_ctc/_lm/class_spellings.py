@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from jax_ctc._text.speller import decomposed
+from jax_ctc._text.characters import decomposed
 from jax_ctc._text.vocabulary import Vocabulary
 
 BOUNDARY = " "

@@ -19,7 +19,7 @@ from jax_ctc._lm.class_spellings import (
     spellings,
 )
 from jax_ctc._lm.trie import Trie
-from jax_ctc._text.conventions import is_unspaced
+from jax_ctc._text.characters import is_unspaced
 from jax_ctc._text.vocabulary import Vocabulary
 
 _FINAL_JAMO = frozenset(map(chr, range(0x11A8, 0x1200)))  # They end Korean syllables.

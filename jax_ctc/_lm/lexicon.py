@@ -9,8 +9,8 @@ import numpy as np
 from jax_ctc._lm.arpa import MARKERS
 from jax_ctc._lm.class_spellings import canonical, code_points, spellings
 from jax_ctc._lm.trie import Trie
-from jax_ctc._text.conventions import SENTENCEPIECE_MARK, is_unspaced
-from jax_ctc._text.speller import composed
+from jax_ctc._text.characters import composed, is_unspaced
+from jax_ctc._text.pieces import SENTENCEPIECE_MARK
 from jax_ctc._text.vocabulary import Vocabulary
 
 Unit = Literal["word", "token"]

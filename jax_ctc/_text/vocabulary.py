@@ -1,22 +1,31 @@
-"""Text to labels and back, word timings and error rates. All of it runs on the host."""
+"""Text to labels and back, word timings and error rates."""
+
+from __future__ import annotations
 
 import functools
+import itertools
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
-from jax_ctc._ops.edit_distance import edit_distance
 from jax_ctc._results import Alignment, Hypotheses
-from jax_ctc._text import conventions
-from jax_ctc._text.speller import Speller, composed
+from jax_ctc._text import characters, error_rates, files, pieces, token_list, words
+from jax_ctc._text.characters import composed
+from jax_ctc._text.pieces import Convention, Piece
+from jax_ctc._text.speller import Speller, has_bare_ideographs
+from jax_ctc._text.tokenizer import Tokenizer
+from jax_ctc._text.words import Edges
 
 Transcripts = str | Iterable[str] | Hypotheses | Alignment | ArrayLike
 
-_CHARACTER = re.compile(r"<unk>|\[unk]|.", re.IGNORECASE)
+_SPACE_WITHIN_UNSPACED = re.compile(f"(?<=[{characters.UNSPACED}]) (?=[{characters.UNSPACED}])")
 
 
 class Word(NamedTuple):
@@ -36,17 +45,21 @@ class Word(NamedTuple):
 
 
 class Vocabulary:
-    """The text of a model's classes.
+    """The text of a model's classes. If you have the model's files, use `from_file`.
 
     Args:
-        tokens: One string per class, blank included, in class order; or a mapping from token
-            to class, such as a loaded Hugging Face `vocab.json`.
-        blank_id: The class of the blank. Negative values count from the end.
+        tokens: One string per class, in class order; or a mapping from token to class. Markers
+            such as `<s>` may run past the model's last class.
+        blank_id: The class of the blank. Negative values count from the end, and `len(tokens)`
+            adds a blank after the last token. The default is 0.
         word_delimiter: What marks a word boundary: a token of its own (`"|"`), or the start or
-            end of longer tokens (`"▁"`, `"</w>"`). `None` is for scripts without spaces, where
+            end of longer tokens (`"▁"`, `"</w>"`, or `"Ġ"` in byte-level BPE). `"##"` and `"@@"`
+            mark pieces that are joined to a neighbour. `None` is for scripts without spaces, where
             each token is a word. `" "`, when no token holds a space, makes each token a word and
-            writes spaces between them, as for phonemes. The default takes the first of `"▁"`,
-            `" "`, `"<space>"` and `"|"` that the tokens use, else `None`.
+            writes spaces between them, as for phonemes. The default finds the usual marks.
+
+    Raises:
+        ValueError: If the blank or the delimiter is in doubt. The message says what to pass.
 
     Attributes:
         tokens: The tokens in class order.
@@ -70,18 +83,103 @@ class Vocabulary:
         self,
         tokens: Iterable[str] | Mapping[str, int],
         *,
-        blank_id: int = 0,
+        blank_id: int | None = None,
         word_delimiter: str | None = "auto",
     ) -> None:
-        self.tokens = conventions.in_class_order(tokens)
-        self.blank_id = conventions.check_blank(self.tokens, blank_id)
-        spoken = conventions.silence_markers(self.tokens, self.blank_id, word_delimiter)
-        self.word_delimiter = conventions.check_delimiter(spoken, word_delimiter)
-        pieces = conventions.read_pieces(spoken, self.word_delimiter)
-        self.texts = tuple(piece.text for piece in pieces)
-        self.starts_word = tuple(piece.starts_word for piece in pieces)
-        self.ends_word = tuple(piece.ends_word for piece in pieces)
-        self._speller = Speller(spoken, pieces, self.word_delimiter)
+        ordered, blank = token_list.check_blank(token_list.in_class_order(tokens), blank_id)
+        self._set_up(ordered, blank, pieces.find_convention(ordered, blank, word_delimiter), None)
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        blank_id: int | None = None,
+        word_delimiter: str | None = "auto",
+        language: str | None = None,
+    ) -> Vocabulary:
+        r"""Reads a model's tokens, with its blank, delimiter and tokenizer if the files give them.
+
+        Args:
+            path: A model's folder, `vocab.json`, `tokenizer.json`, a SentencePiece `.model`, a
+                list of `token id` lines (k2, WeNet) or of one token a line (PaddleOCR, ESPnet).
+            blank_id: The class of the blank, for files that do not say. If they do not list it
+                either, -1 adds it after the last token, and 0 adds it before a list of one token
+                a line.
+            word_delimiter: As for `Vocabulary`. The default is what the files say.
+            language: Which to take from a `vocab.json` with several languages, as MMS has.
+
+        Raises:
+            ValueError: If the file is malformed, or leaves the blank or the delimiter in doubt.
+
+        Example:
+            >>> import pathlib, tempfile
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     path = pathlib.Path(folder, "tokens.txt")
+            ...     _ = path.write_text("the 0\ncat 1\n##s 2\n<blk> 3\n")
+            ...     vocabulary = Vocabulary.from_file(path)
+            >>> vocabulary
+            Vocabulary(<4 tokens>, blank_id=3, word_delimiter='##')
+            >>> vocabulary.decode([0, 1, 2])
+            'the cats'
+        """
+        found = files.read_vocabulary(path, blank_id, word_delimiter, language)
+        tokens, blank = found.tokens, found.blank_id
+        assert blank is not None
+        markers = set(found.markers) - {found.delimiter}
+        convention = pieces.find_convention(tokens, blank, found.delimiter, markers)
+        return cls._from_parts(tokens, blank, convention, found.tokenizer)
+
+    @classmethod
+    def _from_parts(
+        cls,
+        tokens: tuple[str, ...],
+        blank: int,
+        convention: Convention,
+        tokenizer: Tokenizer | None,
+    ) -> Vocabulary:
+        vocabulary = cls.__new__(cls)
+        vocabulary._set_up(tokens, blank, convention, tokenizer)
+        return vocabulary
+
+    def _set_up(
+        self,
+        tokens: tuple[str, ...],
+        blank: int,
+        convention: Convention,
+        tokenizer: Tokenizer | None,
+    ) -> None:
+        self.tokens = tokens
+        self.blank_id = blank
+        self.word_delimiter = convention.delimiter
+        self._convention = convention
+        self._tokenizer = tokenizer
+        self._parts = tokens, blank, convention, tokenizer
+        self._hash = hash(self._parts)  # A model that holds a vocabulary is hashed on every call.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._from_parts, self._parts
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Vocabulary) and self._parts == other._parts)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def texts(self) -> tuple[str, ...]:
+        def named(byte: re.Match[str]) -> str:
+            return f"<0x{characters.to_bytes(byte[0]).hex().upper()}>"
+
+        return tuple(characters.STRAY_BYTE.sub(named, piece.text) for piece in self._pieces)
+
+    @functools.cached_property
+    def starts_word(self) -> tuple[bool, ...]:
+        return tuple(piece.starts_word for piece in self._pieces)
+
+    @functools.cached_property
+    def ends_word(self) -> tuple[bool, ...]:
+        return tuple(piece.ends_word for piece in self._pieces)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -96,8 +194,8 @@ class Vocabulary:
         """Turns text into labels.
 
         Any run of white space is one word boundary, and composed and decomposed accents are
-        alike. Each word is spelled with the fewest tokens. A SentencePiece
-        model's own tokenizer may split a word differently; its ids serve as labels too.
+        alike. A vocabulary that came with a tokenizer splits words as that does, and any other
+        into the fewest tokens.
 
         Args:
             texts: One string, or B of them.
@@ -116,13 +214,12 @@ class Vocabulary:
         for index, text in enumerate(_in_order(texts)):
             if not isinstance(text, str):
                 raise TypeError(f"Text {index} is a {type(text).__name__}, not a string.")
-            row: list[int] = []
-            for word in self._split(text):
-                labels = spell(word)
-                if labels is None:
-                    reason = self._speller.why_not(word, self.tokens[self.blank_id])
-                    raise ValueError(f"Cannot encode text {index}: {reason}")
-                row += self._speller.between_words + labels if row else labels
+            parts = self._split(text)
+            row = self._labels_of(parts, spell)
+            if row is None:
+                word = next(word for word, labels in _spelled(parts, spell) if labels is None)
+                reason = self._speller.why_not(word, self.tokens[self.blank_id])
+                raise ValueError(f"Cannot encode text {index}: {reason}")
             if width is not None and len(row) > width:
                 raise ValueError(f"Text {index} needs {len(row)} labels, but `width` is {width}.")
             rows.append(row)
@@ -141,7 +238,10 @@ class Vocabulary:
         Raises:
             ValueError: If a label is out of range or follows a blank, as in a path of frames.
         """
-        return _map_rows(self._text, self._checked_labels(labels))
+        rows = self._checked_labels(labels)
+        counted = rows != self.blank_id
+        written = _cut(self._written[rows[counted]].tolist(), counted.sum(-1))
+        return _nested([self._text(row) for row in written], rows.shape[:-1])
 
     def words(
         self, result: Alignment | Hypotheses, *, seconds_per_frame: float | None = None
@@ -173,25 +273,59 @@ class Vocabulary:
             raise ValueError(f"`seconds_per_frame` must be positive, not {seconds_per_frame}.")
         unit = 1 if seconds_per_frame is None else seconds_per_frame
 
-        def row_words(
-            labels: list[int], starts: list[int], ends: list[int], confidences: list[float]
-        ) -> list[Word]:
-            words = []
-            for text, places in self._group(labels):
-                frames = sum(ends[u] - starts[u] for u in places)
-                mass = sum((ends[u] - starts[u]) * confidences[u] for u in places)
-                start, end = starts[places[0]], ends[places[-1]]
-                words.append(Word(text, start * unit, end * unit, mass / frames))
-            return words
+        labels = self._checked_labels(result)
+        in_word, opens = self._edges.has_text[labels], words.word_starts(self._edges, labels)
+        starts, ends, confidences = (
+            np.asarray(field)[..., : labels.shape[-1]][in_word]
+            for field in (result.starts, result.ends, result.confidences)
+        )
+        firsts = np.flatnonzero(opens[in_word])
+        sizes = np.diff(firsts, append=len(starts))
+        frames = (ends - starts).astype(np.float64)
+        means = np.add.reduceat(frames * confidences, firsts) / np.add.reduceat(frames, firsts)
+        texts = map(_joined, _cut(self._piece_texts[labels[in_word]].tolist(), sizes))
+        times = ((x * unit).tolist() for x in (starts[firsts], ends[firsts + sizes - 1]))
+        found = list(map(Word._make, zip(texts, *times, means.tolist(), strict=True)))
+        return _nested(_cut(found, opens.sum(-1)), labels.shape[:-1])
 
-        spans = map(np.asarray, (result.starts, result.ends, result.confidences))
-        return _map_rows(row_words, self._checked_labels(result), *spans)
+    def word_ids(
+        self, labels: Hypotheses | ArrayLike, label_lengths: ArrayLike | None = None
+    ) -> jax.Array:
+        """Turns labels into one integer for each word, so that `edit_distance` counts word errors.
+
+        It works under `jit` and `vmap`. The words are those of `words`. An id is a 31-bit hash of
+        the word's text, however tokens divide it, so two different words match by chance about
+        once in two billion comparisons.
+
+        Args:
+            labels: A decoder's result, or labels `[..., U]` padded with negative values or the
+                blank.
+            label_lengths: `[...]` labels in each row, if the padding is anything else.
+
+        Returns:
+            int32 `[..., U]`, padded with -1. A row with a traced label or length out of range
+            holds ids that `edit_distance` treats as invalid.
+
+        Example:
+            >>> from jax_ctc import edit_distance
+            >>> vocabulary = Vocabulary("-|abc")
+            >>> heard, said = vocabulary.encode("ab c ba"), vocabulary.encode("ab cc ba")
+            >>> int(edit_distance(vocabulary.word_ids(heard), vocabulary.word_ids(said)).distance)
+            1
+        """
+        given = labels.labels if isinstance(labels, Hypotheses) else labels
+        rows, lengths = _checks.check_tokens(given, label_lengths, "labels", "label_lengths")
+        if _checks.is_concrete(rows) and _checks.is_concrete(lengths):
+            counted = np.arange(rows.shape[-1]) < np.asarray(lengths)[..., None]
+            self._checked_labels(np.where(counted, np.asarray(rows), -1))
+        return _word_ids(self, rows, lengths)
 
     def word_error_rate(self, hypotheses: Transcripts, references: Transcripts) -> float:
         """Returns the word edits of a whole corpus divided by its number of reference words.
 
         Args:
-            hypotheses: Strings, or whatever `decode` takes, with at most one batch axis.
+            hypotheses: Strings, or whatever `decode` takes, with at most one batch axis. Of a beam
+                search's result for a batch, each row's best counts.
             references: The same. Strings may hold characters that have no token.
 
         Raises:
@@ -201,21 +335,105 @@ class Vocabulary:
             >>> Vocabulary("-|abc").word_error_rate(["a b", "c c"], ["a b", "c a"])
             0.25
         """
-        return _error_rate(self._word_rows(hypotheses), self._word_rows(references))
+        sides = [self._transcripts(side) for side in (hypotheses, references)]
+        if self._lost_spaces(sides):
+            raise ValueError(
+                "This vocabulary has no `word_delimiter`, so its labels do not say where the "
+                "strings' words end. Pass strings on both sides, or use `character_error_rate`."
+            )
+        split = functools.partial(error_rates.words_of, unspaced=self.word_delimiter is None)
+        return error_rates.error_rate(*(list(map(split, texts)) for texts, _ in sides))
 
     def character_error_rate(self, hypotheses: Transcripts, references: Transcripts) -> float:
         """Like `word_error_rate`, over characters. A space counts as one, and so does `<unk>`."""
-        hypothesis_rows, reference_rows = (
-            [_CHARACTER.findall(self._join(words)) for words in self._word_rows(side)]
-            for side in (hypotheses, references)
+        sides = [self._transcripts(side) for side in (hypotheses, references)]
+        space = "" if self._lost_spaces(sides) else " "
+        split = functools.partial(error_rates.characters_of, unspaced=self.word_delimiter is None)
+        return error_rates.error_rate(
+            *([split(text.replace(" ", space)) for text in texts] for texts, _ in sides)
         )
-        return _error_rate(hypothesis_rows, reference_rows)
+
+    @functools.cached_property
+    def _written(self) -> np.ndarray:
+        """What each class writes, with white space for each word boundary."""
+        return np.array(pieces.read_tokens(self.tokens, self._convention), object)
+
+    @functools.cached_property
+    def _pieces(self) -> tuple[Piece, ...]:
+        return tuple(map(pieces.to_piece, self._written))
+
+    @functools.cached_property
+    def _piece_texts(self) -> np.ndarray:
+        return np.array([piece.text for piece in self._pieces], object)
+
+    @functools.cached_property
+    def _edges(self) -> Edges:
+        return words.class_edges(self._pieces, self._convention.layout)
+
+    @functools.cached_property
+    def _classes(self) -> dict[str, int]:
+        return {token: label for label, token in reversed(list(enumerate(self.tokens)))}
+
+    @functools.cached_property
+    def _speller(self) -> Speller:
+        lone = self._classes.get(self.word_delimiter) if self.word_delimiter else None
+        is_space = lone is not None and not self._pieces[lone].text
+        return Speller(self._pieces, self._convention.layout, lone if is_space else None)
+
+    @functools.cached_property
+    def _parts_every_ideograph(self) -> bool:
+        """Whether the marks would put a space between any two Chinese characters."""
+        joins = self.word_delimiter in (pieces.JOINS_PREVIOUS, pieces.JOINS_NEXT)
+        return joins and has_bare_ideographs(self._pieces, self._convention.layout)
+
+    @functools.cached_property
+    def _fewest_classes(self) -> int:
+        return token_list.fewest_classes(self.tokens, self._piece_texts.tolist(), self.blank_id)
+
+    def _check_classes(self, classes: int, owner: str = "The vocabulary") -> None:
+        """Refuses logits with this many classes, unless they can be this vocabulary's."""
+        if classes == len(self) or self._fewest_classes <= classes < len(self):
+            return
+        hint = "It needs a token for each class, the blank included."
+        if classes == len(self) + 1:
+            hint += f" If the blank follows the last token, pass `blank_id={len(self)}` to it."
+        elif classes < len(self):
+            hint = f"Is it another model's? These logits have no {self.tokens[classes]!r}."
+        raise ValueError(
+            f"{owner} has {len(self)} tokens, but `logits` has {classes} classes. {hint}"
+        )
 
     def _split(self, text: str) -> list[str]:
-        text = text.removeprefix("\N{BYTE ORDER MARK}")
-        return (text.replace(self.word_delimiter, " ") if self.word_delimiter else text).split()
+        """A text's words. A delimiter that stands for a space is read as one."""
+        text, delimiter = text.replace(characters.BYTE_ORDER_MARK, ""), self.word_delimiter
+        is_printed = delimiter in (
+            pieces.JOINS_PREVIOUS,
+            pieces.JOINS_NEXT,
+            pieces.BYTE_LEVEL_SPACE,
+        )
+        return (text.replace(delimiter, " ") if delimiter and not is_printed else text).split()
+
+    def _labels_of(self, parts: list[str], spell: Any) -> list[int] | None:
+        """The tokenizer's labels for some words if they spell just those, or else the fewest.
+
+        Failing both, the tokenizer may change letter case and accents, as it did in training.
+        """
+        text = composed(" ".join(parts))
+        tokens = self._tokenizer.split(text) if self._tokenizer else []
+        its_labels = [self._classes.get(token, self.blank_id) for token in tokens]
+        is_usable = bool(tokens) and self.blank_id not in its_labels
+        its_text = self._text(self._written[its_labels].tolist()) if is_usable else ""
+        if is_usable and its_text.replace(" ", "") == text.replace(" ", ""):
+            return its_labels
+        row: list[int] = []
+        for _, labels in _spelled(parts, spell):
+            if labels is None:
+                return its_labels if is_usable and _plain(its_text) == _plain(text) else None
+            row += self._speller.between_words + labels if row else labels
+        return row
 
     def _checked_labels(self, source: Hypotheses | Alignment | ArrayLike) -> np.ndarray:
+        """The labels, padded with the blank."""
         if isinstance(source, Alignment):
             return self._checked_labels(self._aligned_labels(source))
         given = source.labels if isinstance(source, Hypotheses) else source
@@ -228,12 +446,21 @@ class Vocabulary:
         if labels.size and labels.max() >= len(self):
             raise ValueError(f"Label {labels.max()} is past the vocabulary's {len(self)} tokens.")
         is_blank = labels == self.blank_id
+        if isinstance(source, Hypotheses) and is_blank.any():
+            raise ValueError(
+                f"The decoder wrote class {self.blank_id}, {self.tokens[self.blank_id]!r}, which "
+                "is this vocabulary's blank. Give both the same `blank_id`. If the list leaves out "
+                f"a blank that follows its last token, that is `blank_id={len(self)}`."
+            )
         if (is_blank[..., :-1] & ~is_blank[..., 1:] & (labels[..., 1:] >= 0)).any():
             raise ValueError(
                 f"A label follows the blank (class {self.blank_id}). Either `blank_id` is not the "
                 "model's, or these are per-frame classes, which `greedy_decode` turns into labels."
             )
-        return labels
+        # Decoders pad to the number of frames, which is several times the longest row.
+        used = np.flatnonzero((labels >= 0).any(axis=tuple(range(labels.ndim - 1))))
+        labels = labels[..., : used.max(initial=-1) + 1].astype(np.intp)
+        return np.where(labels < 0, self.blank_id, labels)
 
     def _aligned_labels(self, alignment: Alignment) -> np.ndarray:
         path, starts, ends = map(np.asarray, (alignment.path, alignment.starts, alignment.ends))
@@ -246,34 +473,19 @@ class Vocabulary:
         path = np.concatenate([path, np.full((*path.shape[:-1], 1), -1)], axis=-1)
         return np.take_along_axis(path, starts, axis=-1)
 
-    def _group(self, labels: list[int]) -> list[tuple[str, list[int]]]:
-        """Returns each word's text and the positions of the labels that spell it."""
-        groups: list[list[int]] = [[]]
-        for place, label in enumerate(labels):
-            if label < 0:
-                continue
-            if self.starts_word[label]:
-                groups.append([])
-            if self.texts[label]:
-                groups[-1].append(place)
-            if self.ends_word[label]:
-                groups.append([])
-        return [
-            (composed(conventions.join_pieces(self.texts[labels[u]] for u in places)), places)
-            for places in groups
-            if places
-        ]
+    def _text(self, written: list[str]) -> str:
+        parts = filter(None, _joined(written).split(" "))
+        text = composed("".join(parts)) if self.word_delimiter is None else " ".join(parts)
+        return _SPACE_WITHIN_UNSPACED.sub("", text) if self._parts_every_ideograph else text
 
-    def _join(self, words: Iterable[str]) -> str:
-        return ("" if self.word_delimiter is None else " ").join(words)
-
-    def _text(self, labels: list[int]) -> str:
-        return composed(self._join(text for text, _ in self._group(labels)))
-
-    def _word_rows(self, source: Transcripts) -> list[list[str]]:
+    def _transcripts(self, source: Transcripts) -> tuple[list[str], bool]:
+        """Each row's text with single spaces, and whether it was decoded from labels."""
         texts: Any = list(source) if isinstance(source, Iterator) else _in_order(source)
         texts = [texts] if isinstance(texts, str) else texts
-        if not (np.iterable(texts) and all(isinstance(text, str) for text in texts)):
+        are_labels = not (np.iterable(texts) and all(isinstance(text, str) for text in texts))
+        if are_labels:
+            if isinstance(texts, Hypotheses) and np.ndim(texts.labels) == 3:
+                texts = Hypotheses(*(np.asarray(field)[:, 0] for field in texts))
             texts = self.decode(texts)
             texts = [texts] if isinstance(texts, str) else texts
             if not all(isinstance(text, str) for text in texts):
@@ -281,12 +493,45 @@ class Vocabulary:
                     "Error rates take one transcript per row. Of several hypotheses per row, "
                     "pass the best: `hypotheses.labels[:, 0]`."
                 )
-        rows = [self._split(composed(text)) for text in texts]
-        if self.word_delimiter is not None:
-            return rows
-        longer = sorted((text for text in self.texts if len(text) > 1), key=len, reverse=True)
-        token = re.compile("|".join([*map(re.escape, longer), r"\S"]))
-        return [token.findall("".join(row)) for row in rows]
+        return [" ".join(self._split(composed(text))) for text in texts], are_labels
+
+    def _lost_spaces(self, sides: list[tuple[list[str], bool]]) -> bool:
+        """Whether one side has spaces that the other, being labels, cannot have."""
+        if self.word_delimiter is not None or not any(are_labels for _, are_labels in sides):
+            return False
+        return any(" " in error_rates.without_idle_spaces(t) for texts, _ in sides for t in texts)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _word_ids(vocabulary: Vocabulary, labels: jax.Array, lengths: jax.Array) -> jax.Array:
+    places = jax.lax.broadcasted_iota(jnp.int32, labels.shape, labels.ndim - 1)
+    lengths = lengths[..., None]
+    labels = jnp.where((places < lengths) & (labels >= 0), labels, vocabulary.blank_id)
+    labels = jnp.where((lengths < 0) | (lengths > labels.shape[-1]), len(vocabulary), labels)
+    return words.word_ids(vocabulary._edges, words.class_hashes(vocabulary._pieces), labels)
+
+
+def check_vocabulary(vocabulary: Vocabulary) -> None:
+    if not isinstance(vocabulary, Vocabulary):
+        raise TypeError(
+            f"`vocabulary` must be a Vocabulary, not {type(vocabulary).__name__}; use "
+            "`jax_ctc.Vocabulary.from_file(path)` or `jax_ctc.Vocabulary(tokens)`."
+        )
+
+
+def _spelled(parts: list[str], spell: Any) -> Iterator[tuple[str, list[int] | None]]:
+    for place, word in enumerate(parts):
+        yield word, spell(word, place == 0, place == len(parts) - 1)
+
+
+def _plain(text: str) -> str:
+    return characters.without_accents(text).casefold().replace(" ", "")
+
+
+def _joined(texts: list[str]) -> str:
+    """Joins what tokens write, making characters of their bytes and accents."""
+    text = "".join(texts)
+    return text if text.isascii() else composed(characters.to_bytes(text).decode(errors="replace"))
 
 
 def _in_order(texts: Any) -> Any:
@@ -298,10 +543,13 @@ def _in_order(texts: Any) -> Any:
     return texts
 
 
-def _map_rows(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
-    if arrays[0].ndim == 1:
-        return function(*(array.tolist() for array in arrays))
-    return [_map_rows(function, *rows) for rows in zip(*arrays, strict=True)]
+def _cut(items: list[Any], sizes: np.ndarray) -> list[list[Any]]:
+    edges = itertools.pairwise([0, *np.cumsum(sizes).tolist()])
+    return [items[start:end] for start, end in edges]
+
+
+def _nested(rows: Sequence[Any], shape: tuple[int, ...]) -> Any:
+    return np.fromiter(rows, object, len(rows)).reshape(shape).tolist()
 
 
 def _padded(rows: list[list[int]], width: int | None) -> np.ndarray:
@@ -310,20 +558,3 @@ def _padded(rows: list[list[int]], width: int | None) -> np.ndarray:
     for target, row in zip(padded, rows, strict=True):
         target[: len(row)] = row
     return padded
-
-
-def _error_rate(hypotheses: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> float:
-    if len(hypotheses) != len(references):
-        raise ValueError(f"Got {len(hypotheses)} hypotheses for {len(references)} references.")
-    total = sum(map(len, references))
-    if total == 0:
-        raise ValueError("The references are all empty, so the error rate is undefined.")
-    ids: dict[str, int] = {}
-
-    def numbered(rows: Sequence[Sequence[str]]) -> np.ndarray:
-        # A power of two, so that corpora of similar size share one compilation.
-        width = 1 << max(map(len, rows)).bit_length()
-        return _padded([[ids.setdefault(unit, len(ids)) for unit in row] for row in rows], width)
-
-    edits = edit_distance(numbered(hypotheses), numbered(references))
-    return int(np.sum(edits.distance)) / total

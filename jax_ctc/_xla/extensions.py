@@ -4,13 +4,13 @@ import contextlib
 import ctypes
 import functools
 import importlib
+import re
 import warnings
 from dataclasses import dataclass
 from types import ModuleType
 
 import jax
 import jaxlib
-from packaging.version import Version
 
 from jax_ctc._version import __version__, source_digest
 
@@ -50,6 +50,11 @@ def _driver_version() -> int:
     return version.value
 
 
+def _release(version: str) -> list[int]:
+    """The three numbers of a version such as "0.10.2.dev20260101"."""
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
 def _load(name: str, platform: str) -> Extension:
     """Checks before registering, since a handler that XLA rejects stops JAX from starting."""
     module = importlib.import_module(f"jax_ctc_kernels.{name}")
@@ -57,7 +62,7 @@ def _load(name: str, platform: str) -> Extension:
         raise ImportError(f"they are from jax_ctc {module.version}, and this is {__version__}")
     if source_digest() not in (None, module.source_digest):
         raise ImportError("they were built from other sources than this checkout's")
-    if Version(jaxlib.__version__).release < Version(module.jaxlib_version).release:
+    if _release(jaxlib.__version__) < _release(module.jaxlib_version):
         raise ImportError(
             f"they need jaxlib {module.jaxlib_version} or newer, and this is {jaxlib.__version__} "
             "(`pip install --upgrade jax` also fixes that)"

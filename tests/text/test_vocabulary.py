@@ -83,7 +83,7 @@ def test_byte_pieces_join_into_characters(delimiter):
     )
     result = decoded([1, 2, 3, 4, 5, 2], range(6), range(1, 7), [1.0] * 6)
     assert vocabulary.decode(result) == "你好你"
-    expected = [("你好你", 1, 6)] if delimiter else [("你", 1, 2), ("好", 2, 5), ("你", 5, 6)]
+    expected = [("你", 1, 2), ("好", 2, 5), ("你", 5, 6)]
     assert [word[:3] for word in vocabulary.words(result)] == expected
 
 
@@ -99,8 +99,8 @@ def test_mapping_in_any_order_with_the_blank_last():
         (LETTERS, "A 4B", r"text 1: .*'4' \(DIGIT FOUR\) in '4B'\. Remove"),
         (LETTERS, "A’B", 'RIGHT SINGLE QUOTATION MARK.*Write "\'" in its place'),
         (LETTERS, "BÀ", "'À' .*Write 'A' in its place"),
-        (Vocabulary(["-", "▁HI", "▁你", "好"]), "你HI", "put a space before it"),
-        (Vocabulary(["-", "▁HI", "▁你", "好"]), "好", "none can start a word"),
+        (Vocabulary(["-", "▁HI", "▁YO", "U"]), "YOHI", "put a space before it"),
+        (Vocabulary(["-", "▁HI", "▁YO", "U"]), "HI U", "none can start a word"),
         (Vocabulary(["-", "HI"], word_delimiter=" "), "hi", r"use `text.upper\(\)`"),
         (Vocabulary("-AH", word_delimiter=" "), "A HA", "'HA' is not a token"),
         (LETTERS, "Cab,", r"'a' .*letter case differs: use `text.upper\(\)`"),
@@ -124,12 +124,12 @@ def test_text_that_cannot_be_encoded(vocabulary, text, message):
         (lambda: Vocabulary(["<unk>\t0", "a\t-1.5"]), ValueError, "first column"),
         (lambda: LETTERS.word_error_rate({"u": "A"}, {"u": "B"}), TypeError, "row order"),
         (lambda: LETTERS.encode({"A", "B"}), TypeError, "row order"),
-        (lambda: Vocabulary("-ab", blank_id=3), ValueError, "blank needs one too"),
-        (lambda: Vocabulary({"-": 0, "a": 2}), ValueError, "none for class 1"),
+        (lambda: Vocabulary("-ab", blank_id=4), ValueError, "blank needs one too"),
+        (lambda: Vocabulary({"-": 0, "a": 10**12}), ValueError, "among only 2 tokens"),
         (lambda: Vocabulary({"eng": {"a": 0}}), TypeError, "one language's"),
         (lambda: Vocabulary(["-\r\n", "a\r\n"]), ValueError, "line break"),
-        (lambda: Vocabulary("vocab.json"), TypeError, "load the file"),
-        (lambda: Vocabulary(pathlib.Path("tokens")), TypeError, "load the file"),
+        (lambda: Vocabulary("vocab.json"), TypeError, "from_file"),
+        (lambda: Vocabulary(pathlib.Path("tokens")), TypeError, "from_file"),
         (lambda: Vocabulary({"a": 1, "-": 0}.keys()), TypeError, "no class order"),
         (lambda: Vocabulary([b"a"]), TypeError, "not a string"),
         (lambda: Vocabulary("-ab", word_delimiter="|"), ValueError, "no token starts or ends"),
