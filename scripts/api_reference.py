@@ -40,7 +40,11 @@ def section(name, member, level):
         parts += [text.strip(), f"```pycon\n{prompt}{code}\n```"]
     if inspect.isclass(member):
         for method in vars(member):
-            if not method.startswith("_") and inspect.isroutine(getattr(member, method)):
+            if (
+                not method.startswith("_")
+                and inspect.isroutine(getattr(member, method))
+                and callable(getattr(member, method))
+            ):
                 parts.append(section(f"{name}.{method}", getattr(member, method), level + 1))
     return "\n\n".join(filter(None, parts))
 

@@ -485,7 +485,7 @@ class Vocabulary:
         are_labels = not (np.iterable(texts) and all(isinstance(text, str) for text in texts))
         if are_labels:
             if isinstance(texts, Hypotheses) and np.ndim(texts.labels) == 3:
-                texts = Hypotheses(*(np.asarray(field)[:, 0] for field in texts))
+                texts = Hypotheses._make(field[:, 0] for field in texts)
             texts = self.decode(texts)
             texts = [texts] if isinstance(texts, str) else texts
             if not all(isinstance(text, str) for text in texts):
