@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-# XLA may compute a logit again for each use, and round it differently, so the largest need not
-# equal the peak. Below a dominant class, all others lie over ln 2 lower.
-_SLACK = 0.3
+# A class with over 2/3 of a frame's probability lies over ln 2 above every other. So it is the one
+# within this many nats of the peak, even if XLA has computed it twice with different roundings.
+_NEAR_PEAK = 0.3
 
 
 def real_dtype(dtype: DTypeLike) -> jnp.dtype:
@@ -35,6 +35,16 @@ def widen(logits: Array) -> Array:
     return lax.reduce_precision(wide, jnp.finfo(wide.dtype).nexp, jnp.finfo(logits.dtype).nmant)
 
 
+def as_rounded(logits: Array) -> Array:
+    """The logits, in a form whose producer the compiler cannot merge with a later subtraction.
+
+    If they are `x * scale`, it would make one fused multiply-add of `logits - peak`. That skips the
+    rounding that the peak has had, so that the largest logit no longer cancels it. An optimisation
+    barrier does not stop this on jax 0.10's CPU backend. NaN becomes +inf, which is as unusable.
+    """
+    return jnp.where(logits < jnp.inf, logits, jnp.inf)
+
+
 class FrameStats(NamedTuple):
     """A frame's log-normaliser is `peak + log1p(others)`, which loses no digits near 0."""
 
@@ -43,22 +53,31 @@ class FrameStats(NamedTuple):
 
     def is_dominant(self, logits: Array) -> Array:
         """Which of `[..., T, any]` logits has over 2/3 of its frame's probability."""
-        return (self.others < 0.5)[..., None] & (logits - self.peak[..., None] > -_SLACK)
+        return (self.others < 0.5)[..., None] & (logits >= self.peak[..., None] - _NEAR_PEAK)
 
 
 @jax.custom_jvp
 def frame_stats(logits: Array) -> FrameStats:
-    """The sums share no term and hold no `where`, or XLA's CPU backend would store `[T, V]`."""
+    """The normaliser of each frame of `[..., V]` logits.
+
+    XLA's CPU backend would store a `[T, V]` temporary if the two sums shared a term or held a
+    `where`. So they subtract separately, and a minimum does the job of `as_rounded`.
+    """
+
+    def below(top: Array) -> Array:
+        # In this order, since that backend's minimum keeps a NaN only in its second argument.
+        return jnp.minimum(top[..., None], logits) - top[..., None]
+
     largest = logits.max(-1)
     peak = jnp.maximum(largest, jnp.finfo(logits.dtype).min)
-    total = jnp.exp(logits - largest[..., None]).sum(-1)
-    # Subtracting 1 from a total under 1.5 would lose digits. The other terms are then under 1/2, so
-    # this ramp drops the peak's alone.
-    below = logits - peak[..., None]
-    rest = jnp.minimum(jnp.exp(below), jnp.maximum(-2 * (below + _SLACK), 0)).sum(-1)
-    others = jnp.where(total < 1.5, rest, total - 1)
-    # A maximum can overlook NaN, which `rest` never does.
-    return FrameStats(peak, jnp.where(largest == -jnp.inf, rest - 1, others))
+    all_classes = jnp.exp(below(largest)).sum(-1)
+    # With a dominant class, `all_classes - 1` would lose digits, so the others are summed alone.
+    # Their terms are under 1/2. This cap is over 1/2 for each of them, and 0 for the dominant one.
+    cap = jnp.maximum(-2 * (below(peak) + _NEAR_PEAK), 0)
+    all_but_dominant = jnp.minimum(jnp.exp(below(peak)), cap).sum(-1)
+    others = jnp.where(all_classes < 1.5, all_but_dominant, all_classes - 1)
+    # A largest logit of -inf can hide a NaN. The sum is then NaN, and otherwise 0.
+    return FrameStats(peak, jnp.where(largest == -jnp.inf, all_but_dominant - 1, others))
 
 
 @frame_stats.defjvp
@@ -70,5 +89,5 @@ def _frame_stats_jvp(
     stats = frame_stats(logits)
     dominant = stats.is_dominant(logits)
     shift = jnp.where(dominant, direction, 0).sum(-1)
-    terms = jnp.where(dominant, 0, jnp.exp(logits - stats.peak[..., None]))
+    terms = jnp.where(dominant, 0, jnp.exp(as_rounded(logits) - stats.peak[..., None]))
     return stats, FrameStats(shift, (terms * (direction - shift[..., None])).sum(-1))

@@ -26,7 +26,7 @@ def align(
         path, possible = viterbi.best_path(row, logits, peaks, length)
         valid = usable & batch.is_valid_row(labels, label_length, classes, options.blank_id)
         path = jnp.where(live & possible & valid, path, -1)
-        log_probs = _along(path, logits)
+        log_probs = batch.as_rounded(_along(path, logits))
         if options.normalize:
             log_probs = log_probs - peaks - jnp.log1p(others)
         result = _summarize(options, path, log_probs, labels.size)
@@ -42,7 +42,7 @@ def rescore(
     """The scores and confidences of given paths, as a differentiable function of the logits."""
     # NaN must not enter the arithmetic, where even a zero cotangent would not remove it.
     logits = jnp.where(jnp.any(paths >= 0, axis=0)[:, None], logits, 0)
-    logits = batch.widen(logits)
+    logits = batch.as_rounded(batch.widen(logits))
     log_probs = jax.nn.log_softmax(logits) if options.normalize else logits
 
     def rescore_row(path: Array) -> list[Array]:
@@ -53,7 +53,7 @@ def rescore(
 
 
 def _along(path: Array, values: Array) -> Array:
-    return jnp.take_along_axis(values, path[:, None], axis=1, mode="clip")[:, 0]
+    return jnp.take_along_axis(values, jnp.maximum(path, 0)[:, None], axis=1, mode="clip")[:, 0]
 
 
 def _summarize(options: LossOptions, path: Array, log_probs: Array, width: int) -> Alignment:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_ctc._plain import wide
-from jax_ctc._plain.batch import FrameStats
+from jax_ctc._plain.batch import FrameStats, as_rounded
 from jax_ctc._plain.wide import Wide
 
 
@@ -73,7 +73,7 @@ def sweep(
         ), shares
 
     peaks = stats.peak[:, None]
-    chosen = logits.take(lattice.classes, axis=1, mode="clip")
+    chosen = as_rounded(logits.take(lattice.classes, axis=1, mode="clip"))
     chosen = jnp.where(stats.is_dominant(chosen), peaks, chosen)
     # Padding is made certainly blank. That changes no sum, and spares the loop a mask.
     peaks = lax.stop_gradient(peaks)
@@ -104,10 +104,10 @@ def occupancy(lattice: Lattice, shares: Shares, final_shares: Shares, live: Arra
         blank, label = pairs  # The last pair has no label, which leaves room for the blanks.
         return step_back(blank, label, shares), label.at[-1].set(blank.sum())
 
-    last_blank = jnp.arange(lattice.classes.size) == lattice.length.clip(
-        0, lattice.classes.size - 1
+    width = lattice.classes.size
+    last_blank = (jnp.arange(width) == lattice.length.clip(0, width - 1)).astype(
+        shares.stayed.dtype
     )
-    last_blank = last_blank.astype(shares.stayed.dtype)
     final = step_back(last_blank, jnp.zeros_like(last_blank), final_shares)
     _, totals = lax.scan(step, final, shares, reverse=True)
     # Each frame's total is 1 but for rounding errors, which would pile up over a long clip.

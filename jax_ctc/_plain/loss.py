@@ -76,7 +76,7 @@ def gradient(
     # NaN must not enter the arithmetic, where even a zero weight would not remove it.
     counts = live & jnp.isfinite(losses).any()
     widened = batch.widen(logits)
-    scores = jnp.where(counts[:, None], widened, 0)
+    scores = jnp.where(counts[:, None], batch.as_rounded(widened), 0)
     stats = _masked(saved.stats if saved else batch.frame_stats(scores), counts)
     peaks, others = stats.peak[:, None], stats.others[:, None]
 

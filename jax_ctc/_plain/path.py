@@ -41,8 +41,8 @@ def _collapse_row(
     token_of_frame = jnp.cumsum(opens) - 1
 
     def per_token(values: Array, chosen: Array, fill: int) -> Array:
-        slots = jnp.where(chosen, token_of_frame, path.size)
-        totals = jnp.zeros_like(values).at[slots].add(values, mode="drop")
+        slots = jnp.where(chosen, token_of_frame, path.size)  # The other frames go to a spare.
+        totals = jnp.pad(jnp.zeros_like(values), (0, 1)).at[slots].add(values)[:-1]
         return jnp.where(frames < length, totals, fill)
 
     length = jnp.sum(opens, dtype=jnp.int32)

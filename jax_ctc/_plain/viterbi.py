@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.core import min_dim
 
+from jax_ctc._plain.batch import as_rounded
 from jax_ctc._plain.lattice import Lattice, shift_right
 from jax_ctc._plain.wide import IMPOSSIBLE_NATS
 
@@ -100,7 +101,7 @@ def best_path(lattice: Lattice, logits: Array, peaks: Array, length: Array) -> t
         pairs: _Pairs, times: Array, classes: Array, may_skip: Array
     ) -> tuple[_Pairs, Array]:
         def emissions(classes: Array) -> _Cost:
-            costs = _below_peak(chunk.take(classes, axis=1, mode="clip"), chunk_peaks)
+            costs = _below_peak(as_rounded(chunk.take(classes, axis=1, mode="clip")), chunk_peaks)
             idle = jnp.where(classes == lattice.blank_id, 0, _UNREACHABLE).astype(jnp.int32)
             return _where((times < length)[:, None], costs, _Cost(idle, 0 * idle))
 

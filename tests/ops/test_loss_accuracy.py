@@ -1,5 +1,6 @@
 """The documented error bounds, on the inputs that strain them."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +8,7 @@ import oracle
 import pytest
 from loss_checks import assert_accurate, loss_and_gradient
 
-from jax_ctc import ctc_loss, ctc_posteriors
+from jax_ctc import ctc_loss, ctc_posteriors, forced_align, greedy_decode
 
 pytestmark = pytest.mark.usefixtures("optimized")
 
@@ -73,11 +74,53 @@ def test_the_loss_is_never_negative(backend):
     assert 0 <= losses.min() <= losses.max() < 1e-6
 
 
+def strained_logits():
+    """Clips whose peaks are large, so that a peak that fails to cancel its own logit shows."""
+    logits = oracle.random_batch(0, 5, 40, 0, 9)[0]
+    logits[0, 30:33] = -1e9
+    logits[1] += 1e4
+    logits[2:] += 17 * np.eye(9, dtype=np.float32)[np.arange(1, 9).repeat(5)]
+    logits[3:] *= np.float32([1.2345e7, 1.2345e10])[:, None, None]
+    return logits
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["native", "jax"])
+def test_scaling_in_the_same_program_changes_nothing(backend):
+    """The compiler would like to fuse the product with our first subtraction."""
+    inputs, scale = strained_logits(), np.float32(1 / 0.7)
+    labels = np.tile(np.arange(1, 9), (5, 1))
+    direction = np.cos(np.arange(inputs.size, dtype=np.float32)).reshape(inputs.shape)
+
+    def everything(logits):
+        def gradient(logits):
+            return jax.grad(lambda x: ctc_loss(x, labels, backend=backend).sum())(logits)
+
+        def best_score(logits):
+            alignment = forced_align(logits, labels, backend=backend)
+            return alignment.scores.sum(), alignment
+
+        return (
+            ctc_loss(logits, labels, backend=backend),
+            *jax.jvp(gradient, (logits,), (direction,)),
+            ctc_posteriors(logits, labels, backend=backend),
+            jax.grad(best_score, has_aux=True)(logits),
+            greedy_decode(logits, backend=backend),
+        )
+
+    found = jax.jit(lambda inputs, scale: everything(inputs * scale))(inputs, scale)
+    chex.assert_trees_all_close(found, jax.jit(everything)(inputs * scale), rtol=1e-6, atol=2e-5)
+    losses, gradient = oracle.loss_and_gradient(inputs * scale, labels, [40] * 5, [8] * 5)
+    np.testing.assert_allclose(found[0], losses, rtol=1e-6, atol=2e-5, equal_nan=False)
+    np.testing.assert_allclose(found[1], gradient, atol=1.4e-5)
+
+
+RAMP = np.linspace(0, 1, 20, dtype=np.float32)[None, None]
 PRODUCERS = {
-    "a bias in bfloat16": (jnp.bfloat16, lambda x: x + jnp.linspace(0, 1, 20, dtype=x.dtype)),
-    "a bias in float16": (jnp.float16, lambda x: x + jnp.linspace(0, 1, 20, dtype=x.dtype)),
+    "a bias in bfloat16": (jnp.bfloat16, lambda x: x + RAMP.astype(x.dtype)),
+    "a bias in float16": (jnp.float16, lambda x: x + RAMP.astype(x.dtype)),
     "a temperature": (jnp.float32, lambda x: x / 0.7),
-    "a multiply and add": (jnp.float32, lambda x: x * 1.37 + jnp.linspace(0, 1, 20)),
+    "a multiply and add": (jnp.float32, lambda x: x * 1.37 + RAMP),
 }
 
 
