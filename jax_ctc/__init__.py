@@ -1,6 +1,7 @@
 """CTC loss, decoding and alignment for JAX."""
 
 from jax_ctc import compat
+from jax_ctc._checks import debug_checks
 from jax_ctc._lm.beam_search import beam_search
 from jax_ctc._lm.beam_stream import BeamState, beam_search_step
 from jax_ctc._lm.hotwords import Hotwords
@@ -30,6 +31,7 @@ __all__ = [
     "compat",
     "ctc_loss",
     "ctc_posteriors",
+    "debug_checks",
     "edit_distance",
     "forced_align",
     "greedy_decode",

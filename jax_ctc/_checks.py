@@ -1,12 +1,13 @@
 """Checks the public functions' arguments, and brings them to the form that the kernels take.
 
-Shapes and dtypes are checked at trace time. Values are checked here if they are concrete or if
-`checkify` is tracing; otherwise the kernels turn invalid rows into NaN.
+Shapes and dtypes are checked at trace time. Values are checked here if they are concrete, or under
+`debug_checks`; otherwise the kernels turn invalid rows into NaN.
 """
 
-import inspect
+import contextlib
 import operator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +17,37 @@ from jax.experimental import checkify
 
 _FLOATS = tuple(map(jnp.dtype, (jnp.float32, jnp.bfloat16, jnp.float16, jnp.float64)))
 _INT32 = np.iinfo(np.int32)
+# Part of the key of JAX's caches, so that a function traced one way is never reused the other way.
+_checks_traced_values = jax.make_user_context(default_value=False)
+
+Backend = Literal["auto", "native", "jax"]
+_BACKENDS = get_args(Backend)
+
+
+@contextlib.contextmanager
+def debug_checks() -> Iterator[None]:
+    """Within this context, `checkify` reports traced labels and lengths that are invalid.
+
+    It gives the message that concrete ones would raise. The checks are off otherwise, because their
+    mere presence slows every call of a jitted function and stops `jax.export`.
+
+    Example:
+        >>> import jax
+        >>> import jax.numpy as jnp
+        >>> from jax.experimental import checkify
+        >>> from jax_ctc import ctc_loss
+        >>> checked_loss = jax.jit(checkify.checkify(ctc_loss))
+        >>> with debug_checks():
+        ...     error, _ = checked_loss(jnp.zeros((9, 5)), jnp.array([1, 7]))
+        >>> print(error.get().partition(",")[0])
+        `labels` holds 7 in row 0 at position 1
+    """
+    with _checks_traced_values(True):
+        yield
 
 
 def check_backend(backend: str) -> str:
-    if backend not in ("auto", "native", "jax"):
+    if backend not in _BACKENDS:
         raise ValueError(f'`backend` is {backend!r}; use "auto", "native" or "jax".')
     return backend
 
@@ -167,7 +195,7 @@ def check_labels(
     labels, lengths = check_tokens(given, label_lengths, "labels", "label_lengths")
     if values := checkable(given, labels, lengths):
         shown, ids, counts = values
-        counted = np.arange(labels.shape[-1]) < counts[..., None]
+        counted = is_counted(ids, counts)
         found = "`labels` holds {value} in row {row} at position {position}"
         reject(
             counted & ((ids < 0) | (ids >= classes)),
@@ -182,6 +210,12 @@ def check_labels(
             "it out; otherwise check `blank_id`.",
         )
     return labels, lengths
+
+
+def is_counted(rows: Any, lengths: Any) -> Any:
+    """Which entries of `[..., U]` rows lie within their lengths, in NumPy or in JAX."""
+    xp = np if isinstance(rows, np.ndarray) else jnp
+    return xp.arange(rows.shape[-1]) < lengths[..., None]
 
 
 def is_concrete(array: Any) -> bool:
@@ -217,18 +251,7 @@ def checkable(*arrays: Any) -> list[Any]:
     """The arrays in a form whose values `reject` can check, or nothing if there is none."""
     if all(map(is_concrete, arrays)):
         return [np.asarray(array) for array in arrays]
-    return [jnp.asarray(array) for array in arrays] if _checkify_is_tracing() else []
-
-
-def _checkify_is_tracing() -> bool:
-    """A `debug_check` is not free outside `checkify`: its effect takes the whole enclosing `jit`
-    off the fast dispatch path and stops `jax.export` from serialising it. JAX offers no way to ask
-    whether one is wanted, so look for `checkify` among our callers.
-    """
-    frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__") != checkify.checkify.__module__:
-        frame = frame.f_back
-    return frame is not None
+    return [jnp.asarray(array) for array in arrays] if _checks_traced_values.value else []
 
 
 def reject(bad: Any, values: Any, message: str) -> None:

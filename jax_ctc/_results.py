@@ -1,10 +1,20 @@
 """The named tuples that decoding, alignment and scoring return."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import jax
 from jax import Array
 
+_Tuple = TypeVar("_Tuple", bound=type)
 
+
+def exportable(cls: _Tuple) -> _Tuple:
+    """Lets a serialised `jax.export` take or return a named tuple. The file stores its name."""
+    jax.export.register_namedtuple_serialization(cls, serialized_name=f"jax_ctc.{cls.__name__}")
+    return cls
+
+
+@exportable
 class Hypotheses(NamedTuple):
     """Decoded label rows, with the timing and confidence of each token.
 
@@ -29,6 +39,7 @@ class Hypotheses(NamedTuple):
     confidences: Array
 
 
+@exportable
 class Alignment(NamedTuple):
     """The most probable way to spread known labels over the frames.
 
@@ -50,6 +61,7 @@ class Alignment(NamedTuple):
     confidences: Array
 
 
+@exportable
 class Edits(NamedTuple):
     """The fewest edits that turn each reference into its hypothesis.
 

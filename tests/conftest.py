@@ -17,6 +17,9 @@ jax.config.update("jax_num_cpu_devices", 4)  # For the sharding tests.
 # JAX reads NumPy inputs in place, and tests alter theirs between calls. Subprocesses stay async.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 jax.config.update("jax_default_matmul_precision", "highest")  # GPUs would round to 10 bits.
+# Users may turn these on, and nothing of ours may then fail.
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
 # Compiling is most of the suite's time, and these cut it fivefold. See the `optimized` fixture.
 jax.config.update("jax_disable_most_optimizations", True)
 if jax.__version_info__ < (0, 11):
@@ -102,6 +105,13 @@ def optimized():
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture
+def default_promotion():
+    """For programs written as users write them. optax's optimisers need it too."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._guards import unguarded
 from jax_ctc._lm.hotwords import Hotwords
 from jax_ctc._lm.ngram import NgramModel
 from jax_ctc._lm.search_plan import SearchPlan, check_countable, plan_search
@@ -16,6 +17,7 @@ from jax_ctc._results import Hypotheses
 from jax_ctc._text.vocabulary import Vocabulary
 
 
+@unguarded
 def beam_search(
     logits: ArrayLike,
     logit_lengths: ArrayLike | None = None,

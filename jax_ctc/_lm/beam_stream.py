@@ -13,6 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._guards import unguarded
 from jax_ctc._lm.search_plan import SearchPlan, check_beam_width, plan_search
 from jax_ctc._ops.prefix_search import prefix_search, state_words
 from jax_ctc._results import Hypotheses
@@ -80,6 +81,7 @@ def check_history(history: Any, beam_width: int) -> int:
     return history
 
 
+@unguarded
 def beam_search_step(
     state: BeamState,
     logits: ArrayLike,

@@ -13,6 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._guards import unguarded
 from jax_ctc._lm.class_spellings import check_vocabulary
 from jax_ctc._ops.lm_score import lm_score
 from jax_ctc._results import Hypotheses
@@ -111,6 +112,7 @@ class NgramModel:
             blank_id=vocabulary.blank_id,
         )
 
+    @unguarded
     def score(
         self,
         labels: ArrayLike,

@@ -5,21 +5,25 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._checks import Backend
+from jax_ctc._guards import unguarded
 from jax_ctc._plain import edit_distance as plain
 from jax_ctc._results import Edits
 from jax_ctc._xla import CLIP, KERNEL, PLAIN, Operation, Result, Signature
 
 
+@unguarded
 def edit_distance(
     hypotheses: ArrayLike,
     references: ArrayLike,
     hypothesis_lengths: ArrayLike | None = None,
     reference_lengths: ArrayLike | None = None,
+    *,
+    backend: Backend = "auto",
 ) -> Edits:
     """Counts the fewest edits that turn each reference into its hypothesis.
 
@@ -34,6 +38,8 @@ def edit_distance(
         hypothesis_lengths: `[...]` tokens in each row of `hypotheses`. None drops trailing negative
             entries, which is how the decoders pad; any other padding needs lengths.
         reference_lengths: The same for `references`.
+        backend: `"native"` runs the C++ or CUDA kernel or says why it cannot. `"jax"` is plain
+            JAX, which runs anywhere. `"auto"` is native where it can be.
 
     Returns:
         The distance and its three parts, each `[...]` int32.
@@ -41,7 +47,7 @@ def edit_distance(
     Raises:
         TypeError: If tokens or lengths are not integers.
         ValueError: If shapes do not match, or a concrete token or length is out of range. Traced
-            ones give -1 in every field instead, and the same message under `checkify`.
+            ones give -1 in every field instead, and the same message under `debug_checks`.
 
     Example:
         >>> edits = edit_distance([[1, 5, 3, 4], [2, -1, -1, -1]], [[1, 2, 3], [2, 2, -1]])
@@ -58,7 +64,7 @@ def edit_distance(
             f"`hypotheses` has batch shape {list(ours)}, but `references` has {list(theirs)}. They "
             "need the same batch axes; an n-best list needs `references[:, None]`."
         )
-    return count_edits(*hypothesis_rows, *reference_rows)
+    return count_edits(*hypothesis_rows, *reference_rows, backend=_checks.check_backend(backend))
 
 
 def _check(
@@ -69,7 +75,7 @@ def _check(
     if values := _checks.checkable(given, *rows):
         shown, ids, counts = values
         _checks.reject(
-            (np.arange(ids.shape[-1]) < counts[..., None]) & plain.is_bad_token(ids),
+            _checks.is_counted(ids, counts) & plain.is_bad_token(ids),
             shown,
             f"`{name}` holds {{value}} in row {{row}} at position {{position}}, but tokens run "
             f"from 0 to {plain.TOKEN_LIMIT - 1}. If it is padding, keep it past `{lengths_name}`; "

@@ -9,7 +9,9 @@ from jax.interpreters import ad
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
-from jax_ctc._ops.loss import Backend, Inputs, check_arguments
+from jax_ctc._checks import Backend
+from jax_ctc._guards import unguarded
+from jax_ctc._ops.loss import Inputs, check_arguments
 from jax_ctc._ops.loss_primitives import INPUTS
 from jax_ctc._plain import forced_align as plain
 from jax_ctc._plain.batch import real_dtype
@@ -27,6 +29,7 @@ from jax_ctc._xla import (
 )
 
 
+@unguarded
 def forced_align(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -68,7 +71,7 @@ def forced_align(
     Raises:
         TypeError: If a dtype is wrong, or a mask is passed as lengths.
         ValueError: If shapes do not match, or a concrete label or length is out of range. Traced
-            ones give a NaN score instead, and the same message under `checkify`.
+            ones give a NaN score instead, and the same message under `debug_checks`.
 
     Example:
         >>> import jax.numpy as jnp

@@ -8,6 +8,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._checks import Backend
+from jax_ctc._guards import unguarded
 from jax_ctc._plain import greedy_decode as plain
 from jax_ctc._plain.batch import real_dtype
 from jax_ctc._plain.greedy_decode import GreedyOptions
@@ -15,12 +17,14 @@ from jax_ctc._results import Hypotheses
 from jax_ctc._xla import CLIP, KERNEL, PLAIN, Operands, Operation, Result, Signature
 
 
+@unguarded
 def greedy_decode(
     logits: ArrayLike,
     logit_lengths: ArrayLike | None = None,
     *,
     blank_id: int = 0,
     merge_repeated: bool = True,
+    backend: Backend = "auto",
 ) -> Hypotheses:
     """Takes each frame's best class, merges repeats and drops blanks.
 
@@ -35,6 +39,8 @@ def greedy_decode(
         blank_id: The blank's class. A negative one counts from the end.
         merge_repeated: Whether a token may last several frames. If not, every frame that is not
             blank is a token.
+        backend: `"native"` runs the C++ or CUDA kernel or says why it cannot. `"jax"` is plain
+            JAX, which runs anywhere. `"auto"` is native where it can be.
 
     Returns:
         The tokens of each row, padded to `T`. `scores` are the log-probability of the best path
@@ -43,7 +49,7 @@ def greedy_decode(
     Raises:
         TypeError: If a dtype is wrong, or a mask is passed as lengths.
         ValueError: If shapes do not match, or a concrete length is out of range. A traced one gives
-            no tokens and a NaN score instead, and the same message under `checkify`.
+            no tokens and a NaN score instead, and the same message under `debug_checks`.
 
     Example:
         >>> import jax
@@ -53,7 +59,7 @@ def greedy_decode(
     """
     logits, logit_lengths, blank = _checks.check_logits(logits, logit_lengths, blank_id)
     options = GreedyOptions(blank, _checks.check_flag(merge_repeated, "merge_repeated"))
-    return decode(logits, logit_lengths, options)
+    return decode(logits, logit_lengths, options, _checks.check_backend(backend))
 
 
 def _hypotheses(_: GreedyOptions, clip: Operands) -> list[Result]:

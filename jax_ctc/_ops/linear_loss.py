@@ -6,19 +6,30 @@ column for each distinct label, and one column for all the rest.
 """
 
 import functools
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.core import min_dim
+from jax.sharding import AbstractMesh
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
-from jax_ctc._ops.loss import Backend, checked_losses, loss_options
-from jax_ctc._plain.batch import real_dtype
+from jax_ctc._checks import Backend
+from jax_ctc._guards import unguarded
+from jax_ctc._ops import projection
+from jax_ctc._ops.loss import checked_losses, loss_options
+from jax_ctc._ops.projection import Chunking
+from jax_ctc._plain.batch import is_valid_length
 from jax_ctc._plain.loss import LossOptions
-from jax_ctc._xla import map_shared_logits, sharding
+from jax_ctc._xla import sharding
+
+_Layer = tuple[Array, Array, Array]  # features, kernel, bias
 
 
+@unguarded
 def linear_ctc_loss(
     features: ArrayLike,
     kernel: ArrayLike,
@@ -38,8 +49,8 @@ def linear_ctc_loss(
 
     The logits are computed `chunk_size` classes at a time, and again in the backward pass. Products
     accumulate in float32 whatever the inputs' dtype, and follow `jax.default_matmul_precision`.
-    Reverse-mode derivatives of any order work, and `jax.jvp` does not. The arguments not listed
-    here are those of `ctc_loss`.
+    Gradients and second derivatives work, and `jax.jvp` of the loss itself does not. A kernel may
+    be sharded along either axis. The arguments not listed here are those of `ctc_loss`.
 
     Args:
         features: `[..., T, D]` inputs to the output layer.
@@ -80,7 +91,7 @@ def linear_ctc_loss(
         options,
         _checks.check_flag(zero_infinity, "zero_infinity"),
         _checks.check_backend(backend),
-        min(chunk_size, classes),
+        chunk_size,
     )
 
 
@@ -94,128 +105,103 @@ def _linear_losses(
     backend: str,
     chunk_size: int,
 ) -> Array:
-    def losses(kernel: Array, bias: Array, *inputs: Array) -> Array:
-        features, logit_lengths, labels, label_lengths = inputs
-        ids, columns = _own_vocabulary(labels, label_lengths, kernel.shape[1], options.blank_id)
-        rest_chunk = chunk_size if options.normalize else None
-        logits = _own_logits(features, logit_lengths, kernel, bias, ids, rest_chunk)
-        inputs = logits, logit_lengths, columns, label_lengths
-        return checked_losses(inputs, options._replace(blank_id=0), zero_infinity, backend)
-
-    def broadcast_losses(kernel: Array, bias: Array, *inputs: Array) -> Array:
-        return map_shared_logits(functools.partial(losses, kernel, bias), *inputs)
-
     bias = jnp.zeros(kernel.shape[1], kernel.dtype) if bias is None else bias
-    operands = sharding.vary_together(kernel, bias, *inputs)
-    types = [jax.typeof(x) for x in operands[2:]]
-    spec = sharding.merge_specs(types, [inputs[3].ndim] * len(types))
-    mesh = sharding.mesh_of([jax.typeof(x) for x in operands])
-    out_sharding = jax.NamedSharding(mesh, jax.P(*spec))
-    return sharding.automatically_sharded(broadcast_losses, mesh, out_sharding)(*operands)
+    kernel, bias, *batch = sharding.vary_together(kernel, bias, *inputs)
+    features, logit_lengths, labels, label_lengths = batch
+    spec = sharding.merge_specs([jax.typeof(x) for x in batch], [label_lengths.ndim] * len(batch))
+    mesh = sharding.mesh_of([jax.typeof(x) for x in (kernel, bias, *batch)])
+    by_row = jax.NamedSharding(mesh, jax.P(*spec))
+
+    def prepare_rows(logit_lengths: Array, labels: Array, lengths: Array) -> tuple[Array, ...]:
+        ids, columns = _own_vocabulary(labels, lengths, kernel.shape[1], options.blank_id)
+        return jnp.broadcast_to(logit_lengths, lengths.shape), ids, columns
+
+    logit_lengths, ids, columns = sharding.automatically_sharded(prepare_rows, mesh, by_row)(
+        logit_lengths, labels, label_lengths
+    )
+    chunking = _chunking(kernel, mesh, chunk_size) if options.normalize else None
+    logits = _own_logits(chunking, (features, kernel, bias), logit_lengths, ids)
+    inputs = logits, logit_lengths, columns, label_lengths
+    return checked_losses(inputs, options._replace(blank_id=0), zero_infinity, backend)
+
+
+def _chunking(kernel: Array, mesh: AbstractMesh, chunk_size: int) -> Chunking:
+    """Gives a whole number of sections to each device that the classes may be spread over."""
+    classes = kernel.shape[1]
+    known = sharding.explicit_devices(jax.typeof(kernel), axis=1)
+    # Types do not tell how automatic axes are used, nor of a mesh that only a `jit` names.
+    unknown = jax.device_count() if mesh.empty else sharding.automatic_devices(mesh)
+    sections = known if jax.export.is_symbolic_dim(classes) else math.gcd(classes, known * unknown)
+    span = min_dim(max(chunk_size // sections, 1), classes // sections)
+    return Chunking(sections, span, section_per_device=sections == known > 1)
 
 
 def _own_vocabulary(labels: Array, lengths: Array, classes: int, blank: int) -> tuple[Array, Array]:
     """Each row's `[..., U + 1]` class ids, blank first, and its labels as indices into them.
 
-    Equal labels share a column, or the rule for repeats would be lost. Spare ids are `classes`, and
-    invalid labels stay invalid.
+    Equal labels share the column of the first, or the rule for repeats would be lost. Spare ids are
+    `classes`, and invalid labels stay invalid.
     """
-    usable = (labels >= 0) & (labels < classes) & (labels != blank)
-    usable &= jnp.arange(labels.shape[-1]) < lengths[..., None]
-    ordered = jnp.sort(jnp.where(usable, labels, classes))
-    first = jnp.vectorize(jnp.searchsorted, signature="(u),(u)->(u)")(ordered, labels)
-    ids = jnp.concatenate([jnp.full_like(lengths[..., None], blank), ordered], -1)
-    repeated = (ids == jnp.roll(ids, 1, -1)) & (jnp.arange(ids.shape[-1]) > 0)
-    return jnp.where(repeated, classes, ids), jnp.where(usable, first + 1, -1).astype(jnp.int32)
-
-
-def _own_logits(
-    features: Array, lengths: Array, kernel: Array, bias: Array, ids: Array, chunk_size: int | None
-) -> Array:
-    """The logits of each row's `ids`. Given a chunk size, the other classes make one more."""
-    real = real_dtype(jnp.result_type(features, kernel))
-    # NaN is kept out of the products, where even a zero cotangent would carry it to the kernel.
-    finite = jnp.isfinite(features).all(-1, keepdims=True)
-    live = jnp.arange(features.shape[-2]) < lengths[..., None]
-    features = jnp.where(finite & live[..., None], features, 0)
-
-    # Widened before the gather, so that its transpose sums the rows' gradients in full precision.
-    weights = kernel.astype(real).take(ids, axis=1, mode="clip")
-    logits = jnp.einsum("...td,d...u->...tu", features.astype(real), weights)
-    logits += bias.astype(real).take(ids, mode="clip")[..., None, :]
-    logits = jnp.where(ids[..., None, :] < kernel.shape[1], logits, -jnp.inf)
-    if chunk_size is not None:
-        rest = _log_sum_of_rest(chunk_size, features, kernel, bias, ids)
-        logits = jnp.concatenate([logits, rest[..., None]], -1)
-    return logits + jnp.where(finite, 0, jnp.nan).astype(real)
-
-
-def _chunk_logits(
-    index: Array, size: int, features: Array, kernel: Array, bias: Array, ids: Array
-) -> tuple[Array, Array, Array]:
-    """A chunk's first class, its weights, and its logits with -inf for those counted elsewhere."""
-    start = jnp.minimum(index * size, kernel.shape[1] - size)  # The last chunk overlaps.
-    classes = start + jnp.arange(size)
-    counted = (ids[..., None] == classes).any(-2) | (classes < index * size)
-    weights = lax.dynamic_slice_in_dim(kernel, start, size, axis=1)
-    real = real_dtype(jnp.result_type(features, kernel))
-    offsets = jnp.where(counted, -jnp.inf, lax.dynamic_slice_in_dim(bias, start, size).astype(real))
-    logits = jnp.matmul(features, weights, preferred_element_type=real)
-    return start, weights, logits + offsets[..., None, :]
-
-
-def _chunk_indices(kernel: Array, size: int) -> Array:
-    return jnp.arange(-(-kernel.shape[1] // size))
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _log_sum_of_rest(size: int, features: Array, kernel: Array, bias: Array, ids: Array) -> Array:
-    """`[..., T]` logsumexp over the classes that are not among each row's `ids`."""
-
-    def add_chunk(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
-        peak, total = carry
-        _, _, logits = _chunk_logits(index, size, features, kernel, bias, ids)
-        higher = lax.stop_gradient(jnp.maximum(peak, logits.max(-1)))
-        total = total * jnp.exp(peak - higher) + jnp.exp(logits - higher[..., None]).sum(-1)
-        return (higher, total), None
-
-    real = real_dtype(jnp.result_type(features, kernel))
-    zeros = jnp.zeros_like(features.sum(-1), real)
-    (peak, total), _ = lax.scan(
-        add_chunk, (zeros + jnp.finfo(real).min, zeros), _chunk_indices(kernel, size)
+    width = labels.shape[-1]
+    positions = jnp.arange(width, dtype=jnp.int32)
+    is_label = (labels >= 0) & (labels < classes) & (labels != blank)
+    is_label &= positions < lengths[..., None]
+    first = jnp.where(labels[..., None] == labels[..., None, :], positions, width).min(
+        -1, initial=width
     )
-    return jnp.where(total == 0, -jnp.inf, peak + jnp.log(jnp.where(total == 0, 1, total)))
+    ids = jnp.where(is_label & (first == positions), labels, classes)
+    blanks = jnp.full((*labels.shape[:-1], 1), blank, jnp.int32)
+    return jnp.concatenate([blanks, ids], -1), jnp.where(is_label, first + 1, -1)
 
 
-def _rest_forward(size: int, *operands: Array) -> tuple[Array, tuple[Array, ...]]:
-    rest = _log_sum_of_rest(size, *operands)
-    return rest, (*operands, rest)
+def _frames_that_count(features: Array, lengths: Array) -> Array:
+    """Each row's features, with zeros for padding. An invalid length leaves no padding."""
+    frames, lengths = features.shape[-2], lengths[..., None]
+    counts = (jnp.arange(frames) < lengths) | ~is_valid_length(lengths, frames)
+    return jnp.where(counts[..., None], features, 0)
 
 
-def _rest_backward(
-    size: int, saved: tuple[Array, ...], cotangent: Array
-) -> tuple[Array | None, ...]:
-    features, kernel, bias, ids, rest = saved
-    rest = jnp.where(rest == -jnp.inf, 0, rest)
-    product = functools.partial(jnp.einsum, preferred_element_type=rest.dtype)
-
-    def add_slice(total: Array, part: Array, start: Array) -> Array:
-        old = lax.dynamic_slice_in_dim(total, start, size, axis=-1)
-        return lax.dynamic_update_slice_in_dim(total, old + part.astype(total.dtype), start, -1)
-
-    def add_chunk(totals: tuple[Array, ...], index: Array) -> tuple[tuple[Array, ...], None]:
-        start, weights, logits = _chunk_logits(index, size, features, kernel, bias, ids)
-        slopes = jnp.exp(logits - rest[..., None]) * cotangent[..., None]
-        narrow = slopes.astype(jnp.result_type(features, kernel))
-        return (
-            totals[0] + product("...v,dv->...d", narrow, weights),
-            add_slice(totals[1], product("...d,...v->dv", features, narrow), start),
-            add_slice(totals[2], slopes.sum(range(slopes.ndim - 1)), start),
-        ), None
-
-    zeros = jnp.zeros_like(features, rest.dtype), jnp.zeros_like(kernel), jnp.zeros_like(bias)
-    totals, _ = lax.scan(add_chunk, tuple(zeros), _chunk_indices(kernel, size))
-    return totals[0].astype(features.dtype), totals[1], totals[2], None
+def _finite(features: Array) -> Array:
+    """Keeps NaN out of the products, where even a zero cotangent would carry it to the kernel."""
+    return jnp.where(jnp.isfinite(features), features, 0)
 
 
-_log_sum_of_rest.defvjp(_rest_forward, _rest_backward)
+@unguarded
+def _own_logits_forward(
+    chunking: Chunking | None, layer: _Layer, lengths: Array, ids: Array
+) -> tuple[Array, Any]:
+    def run(features: Array, kernel: Array, bias: Array, lengths: Array, ids: Array) -> Array:
+        features = _frames_that_count(features, lengths)
+        logits = projection.chosen_and_rest(chunking, _finite(features), kernel, bias, ids)
+        nan_unless_finite = (0 * lax.stop_gradient(features)).sum(-1, keepdims=True)
+        return logits + nan_unless_finite.astype(logits.dtype)
+
+    by_row = jax.typeof(lengths).sharding
+    logits = sharding.automatically_sharded(run, by_row.mesh, by_row)(*layer, lengths, ids)
+    return logits, (layer, lengths, ids, logits[..., -1])
+
+
+@unguarded
+def _own_logits_backward(chunking: Chunking | None, saved: Any, cotangent: Array) -> Any:
+    def run(layer: _Layer, lengths: Array, ids: Array, rest: Array, cotangent: Array) -> _Layer:
+        features, pull_back = jax.vjp(lambda x: _frames_that_count(x, lengths), layer[0])
+        by_feature, by_weight, by_bias = projection.gradients(
+            chunking, _finite(features), *layer[1:], ids, rest, cotangent
+        )
+        return pull_back(by_feature)[0], by_weight, by_bias
+
+    layer, lengths, *_ = saved
+    mesh = jax.typeof(lengths).sharding.mesh
+    like_layer = tuple(jax.NamedSharding(mesh, jax.typeof(x).sharding.spec) for x in layer)
+    return sharding.automatically_sharded(run, mesh, like_layer)(*saved, cotangent), None, None
+
+
+# Each pass enters automatic sharding on its own: in a partly manual `shard_map`, JAX cannot carry
+# a residual from one automatic region to another.
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _own_logits(chunking: Chunking | None, layer: _Layer, lengths: Array, ids: Array) -> Array:
+    """The logits of each row's own vocabulary."""
+    return _own_logits_forward(chunking, layer, lengths, ids)[0]
+
+
+_own_logits.defvjp(_own_logits_forward, _own_logits_backward)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,16 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._checks import Backend
+from jax_ctc._guards import unguarded
 from jax_ctc._ops import loss_primitives
 from jax_ctc._plain.loss import LossOptions
 from jax_ctc._xla import map_shared_logits
 
-Backend = Literal["auto", "native", "jax"]
 Inputs = tuple[Array, Array, Array, Array]  # logits, logit_lengths, labels, label_lengths
 
 
+@unguarded
 def ctc_loss(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -58,7 +60,7 @@ def ctc_loss(
     Raises:
         TypeError: If a dtype is wrong, or a mask is passed as lengths.
         ValueError: If shapes do not match, or a concrete label or length is out of range. Traced
-            ones give a NaN loss instead, and the same message under `checkify`.
+            ones give a NaN loss instead, and the same message under `debug_checks`.
 
     Example:
         >>> import jax.numpy as jnp
@@ -75,26 +77,7 @@ def ctc_loss(
     return checked_losses(inputs, options, zero_infinity, _checks.check_backend(backend))
 
 
-def time_major_ctc_loss(
-    logits: ArrayLike,
-    labels: ArrayLike,
-    logit_lengths: ArrayLike | None = None,
-    label_lengths: ArrayLike | None = None,
-    *,
-    blank_id: int = 0,
-    normalize: bool = True,
-    merge_repeated: bool = True,
-    zero_infinity: bool = False,
-    backend: Backend = "auto",
-) -> Array:
-    """`ctc_loss` for the adapters: `[T, ..., V]` logits, which the kernels read where they lie."""
-    inputs, options = check_arguments(
-        logits, labels, logit_lengths, label_lengths, blank_id, normalize, merge_repeated, True
-    )
-    zero_infinity = _checks.check_flag(zero_infinity, "zero_infinity")
-    return checked_losses(inputs, options, zero_infinity, _checks.check_backend(backend))
-
-
+@unguarded
 def ctc_posteriors(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -144,10 +127,11 @@ def check_arguments(
     logit_lengths: ArrayLike | None,
     label_lengths: ArrayLike | None,
     blank_id: int,
-    normalize: bool,
-    merge_repeated: bool,
+    normalize: bool = True,
+    merge_repeated: bool = True,
     time_major: bool = False,
 ) -> tuple[Inputs, LossOptions]:
+    """Checks the arguments of `ctc_loss`. Time-major logits are `[T, ..., V]`."""
     logits = _checks.check_floats(logits, "logits", "T, V")
     shape = logits.shape
     if time_major:
@@ -158,9 +142,9 @@ def check_arguments(
     return (logits, logit_lengths, labels, label_lengths), options
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+@functools.partial(jax.jit, static_argnames=("options", "zero_infinity", "backend"))
 def checked_losses(
-    inputs: Inputs, options: LossOptions, zero_infinity: bool, backend: str
+    inputs: Inputs, options: LossOptions, zero_infinity: bool = False, backend: str = "auto"
 ) -> Array:
     """`ctc_loss` once its arguments have been checked."""
     run = functools.partial(loss_primitives.loss, options=options, backend=backend)

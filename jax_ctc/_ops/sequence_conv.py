@@ -10,6 +10,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._checks import Backend
+from jax_ctc._guards import unguarded
 from jax_ctc._plain.batch import is_valid_length
 from jax_ctc._xla.sharding import automatically_sharded, merge_specs, mesh_of
 
@@ -32,6 +34,7 @@ class Window(NamedTuple):
         return max(0, self.start + self.size - 1)
 
 
+@unguarded
 def sequence_conv(
     inputs: ArrayLike,
     kernel: ArrayLike,
@@ -40,6 +43,7 @@ def sequence_conv(
     context_start: int | None = None,
     context_stride: int = 1,
     pad_values: ArrayLike | None = None,
+    backend: Backend = "auto",
 ) -> tuple[Array, Array]:
     """Slides a window along each row, giving what that row would give alone and unpadded.
 
@@ -57,6 +61,7 @@ def sequence_conv(
         context_stride: Frames from one window to the next.
         pad_values: `[before + after, D]` frames that stand around every row, in order, where
             `before = max(0, -context_start)` and `after = max(0, context_start + K - 1)`.
+        backend: Every choice runs XLA's convolution, which is each device's native kernel.
 
     Returns:
         `[..., ceil(T / context_stride), M]` outputs in the arguments' promoted dtype, which are 0
@@ -65,7 +70,7 @@ def sequence_conv(
     Raises:
         TypeError: If a dtype is wrong, or a mask is passed as lengths.
         ValueError: If shapes do not match, or a concrete length is out of range. A traced one gives
-            NaN outputs and length -1 instead, and the same message under `checkify`.
+            NaN outputs and length -1 instead, and the same message under `debug_checks`.
 
     Example:
         >>> import jax.numpy as jnp
@@ -75,6 +80,7 @@ def sequence_conv(
         [[3. 6. 9. 7.]
          [3. 3. 0. 0.]]
     """
+    _checks.check_backend(backend)
     inputs = _checks.check_floats(inputs, "inputs", "T, D")
     kernel = _checks.check_floats(kernel, "kernel", "K, D, M")
     features = inputs.shape[-1]

@@ -62,6 +62,8 @@ class Operation:
                 self.primitive,
                 functools.partial(self._lower, platform),
                 platform=None if platform == "other" else platform,
+                cacheable=HOST
+                not in platforms.values(),  # Each TPU callback needs its own channel.
             )
 
     def __call__(self, *operands: Array, options: Any, backend: str = "auto") -> list[Array]:
@@ -131,8 +133,12 @@ class Operation:
         return lax.map(call, stacks)
 
     def _choose(self, platform: str, backend: str) -> Implementation:
-        if backend in ("jax", "host"):
-            return PLAIN if backend == "jax" else HOST
+        if backend == "jax":
+            return PLAIN
+        if backend == "host":
+            # The CPU is its own host. JAX copies a callback's arguments on the CPU's thread pool,
+            # which deadlocks if callbacks occupy that pool.
+            return KERNEL if platform == "cpu" else HOST
         if platform != "other" and self.platforms[platform] is not KERNEL:
             return self.platforms[platform]
         if not (problem := extensions.why_missing(platform, self.name)):
@@ -170,7 +176,6 @@ class Operation:
             )
             return _lower_traced(divide, ctx, values)
         if implementation is HOST:
-            # The callback must run no JAX, which could wait for the very thread that it occupies.
             run = functools.partial(self.on_host, options=options)
             shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in ctx.avals_out]
             return _lower_traced(functools.partial(jax.pure_callback, run, shapes), ctx, values)

@@ -31,6 +31,21 @@ def mesh_of(operands: Sequence[ShapedArray]) -> Any:
     return next((x for x in operands if not x.sharding.mesh.empty), operands[0]).sharding.mesh
 
 
+def _axis_names(spec_entry: Any) -> set[str]:
+    return set(spec_entry if isinstance(spec_entry, tuple) else [spec_entry]) - {None}
+
+
+def explicit_devices(array: ShapedArray, axis: int) -> int:
+    """How many ways an array's type says that an axis is split."""
+    placement = array.sharding
+    return math.prod(placement.mesh.shape[name] for name in _axis_names(placement.spec[axis]))
+
+
+def automatic_devices(mesh: AbstractMesh) -> int:
+    """How many ways the compiler may split an array on its own."""
+    return math.prod(mesh.shape[name] for name in mesh.auto_axes)
+
+
 def automatically_sharded(function: Callable[..., Any], mesh: Any, out_sharding: Any) -> Any:
     """On an explicit mesh, leaves the sharding of a function's insides to the compiler."""
     if not mesh.explicit_axes:
@@ -44,7 +59,7 @@ def merge_specs(operands: Sequence[ShapedArray], ranks: Sequence[int]) -> list[A
     used: set[str] = set()
     for operand, rank in zip(operands, ranks, strict=True):
         for axis, entry in enumerate(tuple(operand.sharding.spec)[:rank]):
-            names = set(entry if isinstance(entry, tuple) else [entry]) - {None}
+            names = _axis_names(entry)
             if spec[axis] is None and not names & used:
                 spec[axis] = entry
                 used |= names
@@ -122,7 +137,7 @@ def divide_batch(
         operands = tuple(jax.sharding.reshard(list(operands), placements))
 
     padded_clips = list(clips)
-    devices = math.prod(mesh.shape[name] for name in mesh.auto_axes)
+    devices = automatic_devices(mesh)
     if clips and devices > 1 and not any(spec):
         # The divided axis is padded to a multiple of the devices, so take the one that grows least.
         rounded_up = [(size + devices - 1) // devices * devices for size in clips]

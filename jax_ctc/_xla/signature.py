@@ -20,6 +20,7 @@ from jax import Array
 from jax.core import ShapedArray
 from jax.typing import DTypeLike
 
+from jax_ctc._guards import unguarded
 from jax_ctc._xla import sharding
 
 
@@ -123,6 +124,7 @@ class Signature:
 
         return [type_of(result) for result in results]
 
+    @unguarded  # Lowering and differentiation come after the public function has returned.
     def map_clips(
         self, function: Callable[..., Sequence[Array]], *operands: Array, options: Any
     ) -> list[Array]:

@@ -24,6 +24,13 @@ def in_one_namespace(*arrays: Any) -> tuple[ModuleType, list[Any]]:
     return xp, [xp.asarray(array) for array in arrays]
 
 
+def take_clipped(values: Any, indices: Any) -> Any:
+    """`values[indices]` with indices clipped beforehand, or `checkify` would report them."""
+    if isinstance(values, np.ndarray):
+        return values.take(indices, mode="clip")
+    return values[indices.clip(0, values.size - 1)]
+
+
 def replicated(*arrays: Any) -> list[Any]:
     """Whole on every device of an explicit mesh, as rows stored end to end have to be."""
 
@@ -59,8 +66,8 @@ def lengths(values: Any, name: str, owner: str, rows: int, size: int) -> Array:
 
 def same_rows(labels: Any, name: str, rows: int, owner: str) -> None:
     """Our own loss would broadcast a single clip against several label rows."""
-    if labels.ndim > 0 and len(labels) != rows:
-        raise ValueError(f"`{owner}` has {rows} rows, but `{name}` has {len(labels)}.")
+    if labels.ndim > 0 and labels.shape[0] != rows:
+        raise ValueError(f"`{owner}` has {rows} rows, but `{name}` has {labels.shape[0]}.")
 
 
 def one_of(value: Any, name: str, *choices: str) -> str:

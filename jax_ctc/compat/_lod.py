@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jax_ctc._results import exportable
 from jax_ctc.compat import _arguments, _ragged
 from jax_ctc.compat._arguments import INVALID_LENGTH
 
 
+@exportable
 class LoDTensor(NamedTuple):
     """Rows stored end to end, as in Paddle's `LoDTensor` with one level of detail.
 
@@ -45,10 +47,10 @@ def read_offsets(offsets: Any, name: str, size: int) -> tuple[Array, Array]:
 @functools.partial(jax.jit, static_argnames="width")
 def pad_frames(data: Array, offsets: Array, width: int) -> Array:
     """`[B, width, V]` from `[N, V]`. What lies past a row's length is arbitrary."""
-    shape = (len(offsets) - 1, width, data.shape[1])
+    shape = (offsets.size - 1, width, data.shape[1])
     if 0 in (data.size, *shape):
         return jnp.zeros(shape, data.dtype)
-    entries, size = jnp.arange(len(data)), shape[0] * width
+    entries, size = jnp.arange(data.shape[0]), shape[0] * width
     rows = _rows(entries, offsets)
     positions = entries - offsets[rows]
     destinations = jnp.where(positions < width, rows * width + positions, size)
@@ -63,12 +65,15 @@ def spread(count: int, offsets: Array, gap: int) -> tuple[Array, Array, Array]:
     are out of bounds for gaps and for padding.
     """
     entries = jnp.arange(count)
-    size = count + len(offsets) * gap
+    size = count + offsets.size * gap
     places = entries + jnp.where(entries < offsets[-1], (_rows(entries, offsets) + 1) * gap, size)
-    sources = jnp.full(size, count).at[places].set(entries, mode="drop", unique_indices=True)
-    return sources, places, offsets + gap * jnp.arange(1, len(offsets) + 1)
+    sources = _ragged.invert(places, size)
+    return sources, places, offsets + gap * jnp.arange(1, offsets.size + 1)
 
 
 def _rows(entries: Array, offsets: Array) -> Array:
     """The row of each entry, which for padding is `B`."""
-    return jnp.zeros_like(entries).at[offsets[1:]].add(1, mode="drop").cumsum()
+    count = entries.size
+    return (
+        jnp.zeros(count + 1, entries.dtype).at[offsets[1:].clip(0, count)].add(1).cumsum()[:count]
+    )

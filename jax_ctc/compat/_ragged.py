@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import min_dim
 
 from jax_ctc import _checks
 from jax_ctc.compat import _arguments
@@ -36,12 +37,12 @@ def pad_labels(
     xp, (flat, starts, lengths) = _arguments.in_one_namespace(flat, starts, lengths)
     if width is None:
         # A row with more labels than frames stays impossible when cut to one more.
-        width = min(flat.size, frames + 1)
+        width = min_dim(flat.size, frames + 1)
         lengths = xp.minimum(lengths, width)
     if flat.size == 0:
-        return flat.reshape(len(starts), 0), lengths
+        return flat.reshape(starts.size, 0), lengths
     positions = starts[:, None] + xp.arange(width, dtype=np.int32)
-    return xp.take(flat, positions, mode="clip"), lengths
+    return _arguments.take_clipped(flat, positions), lengths
 
 
 def pad_concatenated_labels(
@@ -70,6 +71,21 @@ def pad_concatenated_labels(
     return pad_labels(flat, starts, xp.where(misplaced, INVALID_LENGTH, lengths), shape[0], bound)
 
 
+def count_below(ascending: Any, limits: Any) -> Any:
+    """How many of the ascending values lie below each limit."""
+    if isinstance(ascending, np.ndarray):
+        return np.searchsorted(ascending, limits)
+    if jax.export.is_symbolic_dim(ascending.size):  # Which `searchsorted` refuses.
+        return (ascending < limits[:, None]).sum(-1, dtype=jnp.int32)
+    return jnp.searchsorted(ascending, limits)
+
+
+def invert(places: Array, size: int) -> Array:
+    """Which entry went to each of `size` places, or the number of entries if none did."""
+    sources = jnp.full(size + 1, places.size)  # Entries with no place go to the spare one.
+    return sources.at[places.clip(0, size)].set(jnp.arange(places.size))[:size]
+
+
 @jax.custom_vjp
 def move_frames(frames: Array, sources: Array, destinations: Array) -> Array:
     """`frames[..., sources, :]`, where `destinations` says where each frame went, if anywhere.
@@ -81,7 +97,13 @@ def move_frames(frames: Array, sources: Array, destinations: Array) -> Array:
 
 
 def _gather(frames: Array, sources: Array) -> Array:
-    return jnp.take_along_axis(frames, sources[..., None], axis=-2, mode="fill", fill_value=0)
+    count = frames.shape[-2]
+    if count == 0:
+        return jnp.zeros((*sources.shape, frames.shape[-1]), frames.dtype)
+    # Clipped and masked here, since `checkify` reports an index out of bounds in any mode.
+    clipped = sources.clip(0, count - 1)[..., None]
+    moved = jnp.take_along_axis(frames, clipped, axis=-2, mode="promise_in_bounds")
+    return jnp.where(clipped == sources[..., None], moved, 0)
 
 
 # Both rules are plain gathers, so that forward mode can pass through a gradient.

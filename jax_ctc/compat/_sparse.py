@@ -6,12 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import max_dim
 
 from jax_ctc import _checks
-from jax_ctc.compat import _arguments
+from jax_ctc._results import exportable
+from jax_ctc.compat import _arguments, _ragged
 from jax_ctc.compat._arguments import INVALID_LENGTH
 
 
+@exportable
 class SparseTensor(NamedTuple):
     """Label rows, laid out as in `tf.SparseTensor`.
 
@@ -49,10 +52,10 @@ def _to_padded_sparse(labels: Array, lengths: Array) -> SparseTensor:
     positions = jnp.arange(width)
     starts = jnp.cumsum(lengths) - lengths
     slots = jnp.where(positions < lengths[:, None], starts[:, None] + positions, size)
-    sources = jnp.full(size, size).at[slots.ravel()].set(jnp.arange(size), mode="drop")
+    sources = _ragged.invert(slots.ravel(), size)
     return SparseTensor(
-        jnp.stack([sources // max(width, 1), sources % max(width, 1)], axis=1),
-        jnp.take(labels, sources, fill_value=-1).astype(int),
+        jnp.stack([sources // max_dim(width, 1), sources % max_dim(width, 1)], axis=1),
+        jnp.append(labels, -1)[sources].astype(int),
         jnp.array([batch, lengths.max(initial=0)], int),
     )
 
@@ -70,7 +73,8 @@ def read_sparse(labels: Any, batch: int) -> tuple[Array, Array, Array]:
             "labels go to `jax_ctc.ctc_loss`."
         )
     shape = _checks.as_array(labels[2], "labels.dense_shape")
-    if _checks.is_concrete(shape) and (rows_declared := np.ravel(shape)[0]) != batch:
+    is_known = _checks.is_concrete(shape) and not jax.export.is_symbolic_dim(batch)
+    if is_known and (rows_declared := np.ravel(shape)[0]) != batch:
         raise ValueError(
             f"`inputs` has {batch} rows, but `labels.dense_shape` has {rows_declared}."
         )
@@ -99,6 +103,6 @@ def read_sparse(labels: Any, batch: int) -> tuple[Array, Array, Array]:
         "`labels.indices` is out of order after entry {row}, in row {value}. Sort it by row and "
         "then by position, as `tf.sparse.reorder` does.",
     )
-    offsets = xp.searchsorted(rows, xp.arange(batch + 1, dtype=np.int32))
+    offsets = _ragged.count_below(rows, xp.arange(batch + 1, dtype=np.int32))
     invalid_offsets = INVALID_LENGTH * xp.arange(batch + 1)
     return values, rows, xp.where(outside.any() | disordered.any(), invalid_offsets, offsets)

@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._guards import unguarded
 from jax_ctc._lm.search_plan import check_countable, search_options
 from jax_ctc._ops.prefix_search import SearchOptions, Tables, prefix_search
 from jax_ctc._plain.path import collapse_path
@@ -16,6 +17,7 @@ from jax_ctc.compat import _arguments
 from jax_ctc.compat._sparse import SparseTensor, to_sparse
 
 
+@unguarded
 def ctc_beam_search_decoder(
     inputs: ArrayLike,
     sequence_length: ArrayLike,

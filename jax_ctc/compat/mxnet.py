@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._guards import unguarded
 from jax_ctc._ops import loss as _loss
 from jax_ctc.compat import _arguments
 
@@ -19,6 +20,7 @@ _BLANK_AND_PADDING = {"first": (0, 0), "last": (-1, -1)}
 _NOT_WHOLE = -2
 
 
+@unguarded
 def ctc_loss(
     data: ArrayLike,
     label: ArrayLike,
@@ -84,6 +86,7 @@ class CTCLoss:
         _arguments.one_of(self.layout, "layout", "NTC", "TNC")
         _arguments.one_of(self.label_layout, "label_layout", "NT", "TN")
 
+    @unguarded
     def __call__(
         self,
         pred: ArrayLike,
@@ -101,7 +104,7 @@ class CTCLoss:
             if weights.size != 1 and weights.shape not in (losses.shape, (*losses.shape, 1)):
                 raise ValueError(
                     f"`sample_weight` has shape {list(weights.shape)}, but needs one weight for "
-                    f"each of the {len(losses)} rows."
+                    f"each of the {losses.size} rows."
                 )
             losses *= weights.reshape(-1)
         return losses if self.weight is None else losses * self.weight
@@ -128,8 +131,10 @@ def _losses(
         label_lengths = _whole_numbers(label_lengths, "label_lengths")
     if lengths is not None:
         lengths = _whole_numbers(lengths, "data_lengths")
-    loss = _loss.ctc_loss if layout == "NTC" else _loss.time_major_ctc_loss
-    return loss(logits, labels, lengths, label_lengths, blank_id=blank, zero_infinity=True)
+    checked = _loss.check_arguments(
+        logits, labels, lengths, label_lengths, blank, time_major=layout == "TNC"
+    )
+    return _loss.checked_losses(*checked, zero_infinity=True)
 
 
 def _whole_numbers(values: Any, name: str) -> Array:

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._guards import unguarded
 from jax_ctc._ops import loss as _loss
 from jax_ctc.compat import _arguments, _ragged
 from jax_ctc.compat._arguments import INVALID_LENGTH
@@ -16,6 +17,7 @@ from jax_ctc.compat._arguments import INVALID_LENGTH
 __all__ = ["ctc_loss"]
 
 
+@unguarded
 def ctc_loss(
     logits: ArrayLike,
     logit_paddings: ArrayLike,
@@ -47,7 +49,7 @@ def ctc_loss(
     """
     logits = _arguments.floats(logits, "logits", "B, T, V")
     labels = _arguments.integers(labels, "labels", "B, U")
-    _arguments.same_rows(labels, "labels", len(logits), "logits")
+    _arguments.same_rows(labels, "labels", logits.shape[0], "logits")
     skipped, logit_lengths, frame_gaps = _read_mask(logit_paddings, "logit_paddings", logits)
     _, label_lengths, label_gaps = _read_mask(label_paddings, "label_paddings", labels)
     _arguments.reject(

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._guards import unguarded
 from jax_ctc._ops import loss as _loss
 from jax_ctc._ops import sequence_conv as _sequence_conv
 from jax_ctc._ops.sequence_conv import Window
@@ -22,6 +23,7 @@ from jax_ctc.compat._lod import LoDTensor
 __all__ = ["LoDTensor", "ctc_align", "sequence_conv", "warpctc"]
 
 
+@unguarded
 def warpctc(
     input: ArrayLike | LoDTensor,
     label: ArrayLike | LoDTensor,
@@ -56,12 +58,13 @@ def warpctc(
         [[1.686]
          [1.099]]
     """
-    if _is_packed(input, "input", input_length, "input_length"):
+    time_major = not _is_packed(input, "input", input_length, "input_length")
+    if not time_major:
         logits, lengths = _pad_logits(input, max_input_length)
-        loss, frames = _loss.ctc_loss, logits.shape[1]
+        frames = logits.shape[1]
     else:
         logits = _arguments.floats(input, "input", "T, B, V")
-        loss, (frames, batch, _) = _loss.time_major_ctc_loss, logits.shape
+        frames, batch, _ = logits.shape
         lengths = _arguments.lengths(_column(input_length), "input_length", "input", batch, frames)
     if _is_packed(label, "label", label_length, "label_length"):
         flat, offsets, label_lengths = _packed_integers(label, "label")
@@ -70,12 +73,16 @@ def warpctc(
         )
     else:
         labels, label_lengths = _arguments.integers(label, "label", "B, U"), _column(label_length)
-    _arguments.same_rows(labels, "label", len(lengths), "input")
-    losses = loss(logits, labels, lengths, label_lengths, blank_id=blank, zero_infinity=True)
+    _arguments.same_rows(labels, "label", lengths.size, "input")
+    checked = _loss.check_arguments(
+        logits, labels, lengths, label_lengths, blank, time_major=time_major
+    )
+    losses = _loss.checked_losses(*checked, zero_infinity=True)
     norm_by_times = _checks.check_flag(norm_by_times, "norm_by_times")
     return _to_column(losses, lengths if norm_by_times else None)
 
 
+@unguarded
 def sequence_conv(
     x: LoDTensor,
     padding_data: ArrayLike | None,
@@ -119,21 +126,22 @@ def sequence_conv(
     frames = _arguments.floats(x.data, "x.data", "N, D")
     weights = _arguments.floats(filter, "filter", "context_length * D, M")
     features = frames.shape[1]
-    if window.size < 1 or len(weights) != window.size * features:
+    if window.size < 1 or weights.shape[0] != window.size * features:
         raise ValueError(
-            f"`filter` has {len(weights)} rows, but needs `context_length` ({window.size}, and at "
-            f"least 1) times the {features} features of `x`."
+            f"`filter` has {weights.shape[0]} rows, but needs `context_length` ({window.size}, "
+            f"and at least 1) times the {features} features of `x`."
         )
     pad_values = None
     if _checks.check_flag(padding_trainable, "padding_trainable"):
         if padding_data is None:
             raise ValueError("`padding_trainable` needs `padding_data`.")
         pad_values = _sequence_conv.check_pad_values(padding_data, "padding_data", window, features)
-    offsets, lengths = _lod.read_offsets(x.offsets, "x", len(frames))
+    offsets, lengths = _lod.read_offsets(x.offsets, "x", frames.shape[0])
     outputs = _convolve_packed(frames, offsets, lengths, weights, pad_values, window)
     return LoDTensor(outputs, x.offsets)
 
 
+@unguarded
 def ctc_align(
     input: ArrayLike | LoDTensor,
     input_length: ArrayLike | None = None,
@@ -193,12 +201,12 @@ def _column(values: Any, name: str = "lengths") -> Array:
 
 def _packed_integers(packed: Any, name: str) -> tuple[Array, Array, Array]:
     flat = _arguments.integers(_column(packed.data, f"{name}.data"), f"{name}.data", "N")
-    return flat, *_lod.read_offsets(packed.offsets, name, len(flat))
+    return flat, *_lod.read_offsets(packed.offsets, name, flat.size)
 
 
 def _pad_logits(packed: Any, bound: int | None) -> tuple[Array, Array]:
     data = _arguments.floats(packed.data, "input.data", "N, V")
-    offsets, lengths = _lod.read_offsets(packed.offsets, "input", len(data))
+    offsets, lengths = _lod.read_offsets(packed.offsets, "input", data.shape[0])
     width, lengths = _ragged.fit_width(lengths, bound, "max_input_length")
     if width is None:
         raise TypeError(
@@ -227,7 +235,7 @@ def _convolve_packed(
 ) -> Array:
     gap = window.before + window.after
     frames = frames.astype(jnp.result_type(*jax.tree.leaves((frames, pad_values))))
-    sources, places, starts = _lod.spread(len(frames), offsets, gap)
+    sources, places, starts = _lod.spread(frames.shape[0], offsets, gap)
     joined = _ragged.move_frames(frames, sources, places)
     if pad_values is not None:
         # The gap before a row holds the last row's trailing padding, then this row's leading.
@@ -257,12 +265,12 @@ def _align_padded(
 def _align_packed(
     paths: Array, offsets: Array, lengths: Array, blank: int, merge_repeated: bool, padding: int
 ) -> tuple[Array, Array, Array]:
-    sources, _, starts = _lod.spread(len(paths), jnp.where(jnp.any(lengths < 0), 0, offsets), 1)
+    sources, _, starts = _lod.spread(paths.size, jnp.where(jnp.any(lengths < 0), 0, offsets), 1)
     joined = jnp.append(paths, -1)[sources]
     tokens = collapse_path(
         joined, jnp.zeros_like(joined, jnp.float32), blank_id=blank, merge_repeated=merge_repeated
     )
     is_token = tokens.labels >= 0
-    offsets = jnp.searchsorted(jnp.where(is_token, tokens.starts, len(joined)), starts)
-    labels = jnp.where(is_token, tokens.labels, padding)[: len(paths), None]
+    offsets = _ragged.count_below(jnp.where(is_token, tokens.starts, joined.size), starts)
+    labels = jnp.where(is_token, tokens.labels, padding)[: paths.size, None]
     return labels, offsets, jnp.where(lengths < 0, INVALID_LENGTH, jnp.diff(offsets))[:, None]

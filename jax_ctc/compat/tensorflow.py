@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._guards import unguarded
 from jax_ctc._ops import greedy_decode
 from jax_ctc._ops import loss as _loss
 from jax_ctc.compat import _arguments, _ragged
@@ -18,6 +19,7 @@ from jax_ctc.compat._tensorflow_beam_search import ctc_beam_search_decoder
 __all__ = ["SparseTensor", "ctc_beam_search_decoder", "ctc_greedy_decoder", "ctc_loss"]
 
 
+@unguarded
 def ctc_loss(
     labels: SparseTensor,
     inputs: ArrayLike | None = None,
@@ -84,14 +86,21 @@ def ctc_loss(
     if not ignore:
         xp, (too_long, label_lengths) = _arguments.in_one_namespace(too_long, label_lengths)
         label_lengths = xp.where(too_long, _arguments.INVALID_LENGTH, label_lengths)
-    loss = _loss.time_major_ctc_loss if time_major else _loss.ctc_loss
     merge_repeated = _checks.check_flag(ctc_merge_repeated, "ctc_merge_repeated")
-    losses = loss(
-        inputs, padded, lengths, label_lengths, blank_id=-1, merge_repeated=merge_repeated
+    checked = _loss.check_arguments(
+        inputs,
+        padded,
+        lengths,
+        label_lengths,
+        blank_id=-1,
+        merge_repeated=merge_repeated,
+        time_major=time_major,
     )
+    losses = _loss.checked_losses(*checked)
     return _zero_rows(losses, too_long) if ignore else losses
 
 
+@unguarded
 def ctc_greedy_decoder(
     inputs: ArrayLike,
     sequence_length: ArrayLike,
@@ -136,8 +145,12 @@ def _drop_repeats(values: Array, rows: Array, offsets: Array) -> tuple[Array, Ar
         return values, offsets
     kept = xp.pad((values[1:] != values[:-1]) | (rows[1:] != rows[:-1]), (1, 0), constant_values=1)
     kept_before = xp.pad(xp.cumsum(kept, dtype=np.int32), (1, 0))
-    values = xp.take(values, xp.flatnonzero(kept, **({} if xp is np else {"size": kept.size})))
-    return values, xp.where(offsets < 0, offsets, xp.take(kept_before, offsets, mode="clip"))
+    if xp is np:
+        values = values[kept]
+    else:
+        places = jnp.where(kept, kept_before[:-1], kept.size)
+        values = _arguments.take_clipped(values, _ragged.invert(places, kept.size))
+    return values, xp.where(offsets < 0, offsets, _arguments.take_clipped(kept_before, offsets))
 
 
 @jax.jit

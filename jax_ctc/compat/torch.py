@@ -8,12 +8,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
-from jax_ctc._ops.loss import time_major_ctc_loss
+from jax_ctc._guards import unguarded
+from jax_ctc._ops import loss as _loss
 from jax_ctc.compat import _arguments, _ragged
 
 __all__ = ["ctc_loss"]
 
 
+@unguarded
 def ctc_loss(
     log_probs: ArrayLike,
     targets: ArrayLike,
@@ -70,15 +72,10 @@ def ctc_loss(
             targets, target_lengths, names, log_probs.shape, max_label_length
         )
     _arguments.same_rows(targets, "targets", batch, "log_probs")
-    losses = time_major_ctc_loss(
-        log_probs,
-        targets,
-        input_lengths,
-        target_lengths,
-        blank_id=blank,
-        normalize=False,
-        zero_infinity=zero_infinity,
+    checked = _loss.check_arguments(
+        log_probs, targets, input_lengths, target_lengths, blank, normalize=False, time_major=True
     )
+    losses = _loss.checked_losses(*checked, _checks.check_flag(zero_infinity, "zero_infinity"))
     if reduction == "mean":
         return _mean_per_label(losses, target_lengths)
     return losses.sum() if reduction == "sum" else losses

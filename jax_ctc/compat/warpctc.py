@@ -3,12 +3,14 @@
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ctc._ops.loss import time_major_ctc_loss
+from jax_ctc._guards import unguarded
+from jax_ctc._ops import loss as _loss
 from jax_ctc.compat import _arguments, _ragged
 
 __all__ = ["ctc"]
 
 
+@unguarded
 def ctc(
     activations: ArrayLike,
     flat_labels: ArrayLike,
@@ -47,6 +49,7 @@ def ctc(
         activations.shape,
         max_label_length,
     )
-    return time_major_ctc_loss(
-        activations, labels, input_lengths, label_lengths, blank_id=blank_label, zero_infinity=True
+    checked = _loss.check_arguments(
+        activations, labels, input_lengths, label_lengths, blank_label, time_major=True
     )
+    return _loss.checked_losses(*checked, zero_infinity=True)

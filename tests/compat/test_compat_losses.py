@@ -12,6 +12,7 @@ import oracle
 import pytest
 from jax.experimental import checkify
 
+from jax_ctc import debug_checks
 from jax_ctc.compat import mxnet, optax, paddle, tensorflow, torch, warpctc
 
 # Each takes (labels, logit_lengths, label_lengths, frames, blank), and returns a function from
@@ -191,7 +192,8 @@ def test_concatenated_labels_are_never_truncated(counts, bound, message, nan_row
 
     with pytest.raises(ValueError, match=message):
         loss(counts)
-    error, losses = jax.jit(checkify.checkify(loss))(np.array(counts))
+    with debug_checks():
+        error, losses = jax.jit(checkify.checkify(loss))(np.array(counts))
     assert message in error.get()
     assert np.isnan(losses).tolist() == nan_rows
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.experimental import checkify
 
-from jax_ctc import edit_distance
+from jax_ctc import debug_checks, edit_distance
 from jax_ctc._ops.edit_distance import count_edits
 
 both_backends = pytest.mark.parametrize("backend", ["native", "jax"])
@@ -133,5 +133,6 @@ def test_bad_arguments():
         edit_distance(np.ones((2, 2, 3), int), np.ones((2, 3), int))
     with pytest.raises(TypeError, match="`hypotheses` must hold integers"):
         edit_distance([0.5], [1])
-    error, _ = checkify.checkify(jax.jit(edit_distance))(np.int32([-1, 1]), np.int32([1]))
+    with debug_checks():
+        error, _ = checkify.checkify(jax.jit(edit_distance))(np.int32([-1, 1]), np.int32([1]))
     assert "`hypotheses` holds -1" in error.get()

@@ -1,5 +1,6 @@
 """Bad arguments are refused with their name and the likely cause."""
 
+import contextlib
 import re
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from jax.experimental import checkify
 
-from jax_ctc import ctc_loss
+from jax_ctc import ctc_loss, debug_checks
 
 GOOD = {
     "logits": np.zeros((2, 7, 5), np.float32),
@@ -77,10 +78,12 @@ def test_values_are_refused_when_concrete_and_under_checkify(change, message):
         jax.jit(checkify.checkify(step)),
         checkify.checkify(jax.jit(lambda a: step(a))),
     ):
-        error, _ = checked(arguments)
+        with debug_checks():
+            error, _ = checked(arguments)
         assert error.get().startswith(str(concrete.value))
 
 
+@debug_checks()
 def test_checkify_passes_good_rows():
     error, losses = checkify.checkify(jax.jit(ctc_loss))(**GOOD)
     assert error.get() is None
@@ -92,6 +95,14 @@ def test_rows_are_named_by_all_their_batch_axes():
         ctc_loss(GOOD["logits"][:, None], [[[1, 2, 3]], [[1, 2, 9]]])
 
 
-def test_no_effects_outside_checkify():
-    """An effect would slow every call of the user's jitted step."""
-    assert not jax.make_jaxpr(lambda arguments: ctc_loss(**arguments))(GOOD).effects
+@pytest.mark.parametrize("order", [(True, False, True), (False, True, False)])
+def test_what_is_checked_does_not_depend_on_what_ran_before(order):
+    loss = jax.jit(lambda arguments: ctc_loss(**arguments))
+    checked = jax.jit(checkify.checkify(loss))
+    bad = GOOD | {"logit_lengths": np.array([7, 8])}
+    for is_on in order:
+        with debug_checks() if is_on else contextlib.nullcontext():
+            assert np.isnan(loss(bad)).tolist() == [False, True]
+            assert (checked(bad)[0].get() is not None) == is_on
+            # An effect would slow every call of the user's jitted step.
+            assert bool(jax.make_jaxpr(loss)(bad).effects) == is_on

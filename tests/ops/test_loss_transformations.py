@@ -13,7 +13,7 @@ import pytest
 from loss_checks import custom_calls, loss_and_gradient
 
 from jax_ctc import ctc_loss
-from jax_ctc._ops.loss import time_major_ctc_loss
+from jax_ctc._ops.loss import check_arguments, checked_losses
 
 BATCH = oracle.random_batch(0, 6, 20, 5, 7)
 LOSSES, GRADIENT = oracle.loss_and_gradient(*BATCH)
@@ -81,7 +81,9 @@ def test_jacobian(backend):
 
 
 def test_time_major_logits_are_not_copied(backend):
-    loss = functools.partial(time_major_ctc_loss, backend=backend)
+    def loss(*batch):
+        return checked_losses(*check_arguments(*batch, 0, time_major=True), backend=backend)
+
     batch = BATCH[0].swapaxes(0, 1), *BATCH[1:]
     np.testing.assert_allclose(summed(loss)(*batch)[1].swapaxes(0, 1), GRADIENT, atol=2e-6)
     if backend == "native":

@@ -9,8 +9,7 @@ from devices import four_devices
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
-from jax_ctc import sequence_conv
-from jax_ctc._ops.edit_distance import count_edits
+from jax_ctc import edit_distance, sequence_conv
 from jax_ctc._ops.greedy_decode import GreedyOptions, decode
 from jax_ctc.compat import tensorflow, warpctc
 
@@ -21,7 +20,7 @@ def evaluate(backend, kernel, pad_values, inputs, lengths, labels):
 
     logits, pullback, frames = jax.vjp(convolve, inputs, has_aux=True)
     best = decode(logits, frames, GreedyOptions(0, True), backend)
-    edits = count_edits(best.labels, best.lengths, labels, lengths // 3, backend=backend)
+    edits = edit_distance(best.labels, labels, best.lengths, lengths // 3, backend=backend)
     return best, edits, pullback(logits)
 
 

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from devices import four_devices
 
 from jax_ctc import greedy_decode
 from jax_ctc._ops import greedy_decode as greedy
-from jax_ctc._xla import CLIP, KERNEL, PLAIN, ROW, SHARED, Operation, Result, Signature
+from jax_ctc._xla import CLIP, HOST, KERNEL, PLAIN, ROW, SHARED, Operation, Result, Signature
 
 LOGITS = np.random.default_rng(0).standard_normal((4, 6, 3), np.float32)
 LENGTHS = np.int32([6, 2, 0, 5])
@@ -82,3 +83,14 @@ def test_the_host_runs_a_kernel_on_numpy_arrays(dtype):
     chex.assert_trees_all_equal(alone, [x[1] for x in found])
     with pytest.raises(ValueError, match="blank_id among its classes"):
         greedy._operation.on_host(logits, lengths, options=options._replace(blank_id=200))
+
+
+def test_a_callback_reaches_the_kernel_from_each_device():
+    platforms = {"cpu": HOST, "cuda": HOST, "other": HOST}
+    hosted = Operation("greedy_decode", greedy._operation.signature, platforms=platforms)
+    mesh = jax.make_mesh((4,), ("data",), devices=four_devices())
+    placed = jax.device_put((LOGITS, LENGTHS), jax.NamedSharding(mesh, jax.P("data")))
+    options = greedy.GreedyOptions(0, True, time_major=True)
+    for operands in (LOGITS, LENGTHS), placed:
+        found = jax.device_get(hosted(*operands, options=options))
+        chex.assert_trees_all_close(found, list(greedy_decode(LOGITS, LENGTHS)), rtol=1e-6)

@@ -120,3 +120,18 @@ except (jax.errors.JaxRuntimeError, ValueError) as error:
     print(error)
 """
     assert "out of memory for working space" in output(start(code))
+
+
+@pytest.mark.slow
+def test_the_host_backend_does_not_wait_for_its_own_thread():
+    code = """
+import jax_ctc
+jax.config.update("jax_num_cpu_devices", 2)
+rows = jax.NamedSharding(jax.make_mesh((2,), ("data",)), jax.P("data"))
+logits = oracle.random_batch(0, 8, 300, 0, 29)[0]
+expected = jax_ctc.beam_search(logits).labels
+for placed in logits, jax.device_put(logits, rows):
+    found = [jax_ctc.beam_search(placed, backend="host").labels for _ in range(20)]
+    print(all(np.array_equal(labels, expected) for labels in found))
+"""
+    assert output(start(code, PJRT_NPROC="2", NPROC="2")).split() == ["True", "True"]
