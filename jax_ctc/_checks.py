@@ -16,6 +16,7 @@ from jax import Array
 from jax.experimental import checkify
 
 _FLOATS = tuple(map(jnp.dtype, (jnp.float32, jnp.bfloat16, jnp.float16, jnp.float64)))
+_NUMPY = (np.ndarray, np.generic)
 _INT32 = np.iinfo(np.int32)
 # Part of the key of JAX's caches, so that a function traced one way is never reused the other way.
 _checks_traced_values = jax.make_user_context(default_value=False)
@@ -60,7 +61,7 @@ def check_kernel_backend(backend: str) -> str:
 
 
 def check_flag(flag: Any, name: str) -> bool:
-    if not isinstance(flag, bool | int | np.bool_):
+    if not isinstance(flag, (int, np.bool_)):
         raise TypeError(f"`{name}` must be True or False, and static under jit, but is {flag!r}.")
     return bool(flag)
 
@@ -89,7 +90,7 @@ def check_blank(blank_id: Any, classes: int) -> int:
 
 def as_array(values: Any, name: str) -> Any:
     """A JAX array as it is, and anything else as a NumPy array, which is cheaper to check."""
-    if isinstance(values, Array | np.ndarray):
+    if isinstance(values, (np.ndarray, Array)):
         return values
     try:
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
@@ -256,7 +257,7 @@ def checkable(*arrays: Any) -> list[Any]:
 
 def reject(bad: Any, values: Any, message: str) -> None:
     """Reports the first bad value, filling in the message's {value}, {row} and {position}."""
-    concrete = not isinstance(bad, Array)
+    concrete = isinstance(bad, _NUMPY)
     if bad.size == 0 or (concrete and not bad.any()):
         return
     index = (np if concrete else jnp).unravel_index(bad.argmax(), bad.shape)

@@ -46,9 +46,8 @@ def chosen_and_rest(
         values = jnp.concatenate([values, _rest(chunking, features, kernel, bias, ids)], -1)
     # Where it changes nothing, -inf becomes the lowest float, or `jax.debug_infs` would stop here.
     lowest = jnp.finfo(values.dtype).min
-    return jnp.where(
-        (values == -jnp.inf) & (values > lowest).any(-1, keepdims=True), lowest, values
-    )
+    has_higher = (values > lowest).any(-1, keepdims=True)
+    return jnp.where(has_higher & (values == -jnp.inf), lowest, values)
 
 
 def _chosen(features: Array, kernel: Array, bias: Array, ids: Array) -> Array:
@@ -108,9 +107,9 @@ def gradients(
     def add_chunk(totals: tuple[Array, ...], index: Array) -> tuple[tuple[Array, ...], None]:
         chunk = _chunk(index, chunking, features, kernel, bias, ids)
         is_rest = _is_rest(chunk, ids)
-        shares = jnp.exp(
-            jnp.where(is_rest & has_rest, chunk.logits - rest[..., None, None], -jnp.inf)
-        )
+        log_shares = chunk.logits - rest[..., None, None]
+        shares = jnp.exp(jnp.where(is_rest & has_rest, log_shares, -jnp.inf))
+        # A chosen class takes its column's cotangent, and any other its share of the rest's.
         slopes = _spread(cotangent, chunk.columns) * jnp.where(is_rest, shares, chunk.is_new)
         narrow = slopes.astype(jnp.result_type(features, kernel))
         return (

@@ -111,7 +111,7 @@ def test_second_derivatives(x64):
 BAD_ROWS = {
     "NaN": (0, (1, 3, 2), np.nan),
     "+inf": (0, (1, 0, 0), np.inf),
-    "logits that overflow": (0, (1, 2), 3e38),
+    "logits that overflow": (0, (1, 2), 3e38 * np.sign(make_case()[1][:, 0])),
     "blank label": (3, (1, 0), 0),
     "negative label": (3, (1, 0), -1),
     "huge label": (3, (1, 0), 2**31 - 1),
@@ -247,6 +247,16 @@ def test_sharding(layout, axis_type):
                 layout
             ]
         )
+
+
+def test_a_kernel_sharded_by_class_keeps_devices_from_talking_in_the_loops():
+    with jax.set_mesh(jax.make_mesh((2, 2), ("data", "model"), devices=four_devices())):
+        case = jax.device_put(tuple(make_case(4000)), LAYOUTS["classes"])
+        for normalize in (True, False):
+            run = jax.jit(functools.partial(found, normalize=normalize))
+            loops, main = run.lower(*case).compile().as_text().split("\nENTRY")
+            assert not collectives(loops, "all-(?:reduce|gather)")
+            assert max(collectives(main, "all-(?:reduce|gather)")) <= 4000
 
 
 def test_shardings_known_only_to_jit():

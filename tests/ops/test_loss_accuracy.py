@@ -1,16 +1,21 @@
 """The documented error bounds, on the inputs that strain them."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
+import loss_checks
 import numpy as np
 import oracle
 import pytest
-from loss_checks import assert_accurate, loss_and_gradient
 
 from jax_ctc import ctc_loss, ctc_posteriors, forced_align, greedy_decode
 
 pytestmark = pytest.mark.usefixtures("optimized")
+# A model ends in arithmetic, which the compiler may merge with ours. This product is never exact.
+SCALE = np.float32(1.0001)
+assert_accurate = functools.partial(loss_checks.assert_accurate, scale=SCALE)
 
 
 @pytest.mark.slow
@@ -56,8 +61,8 @@ def test_small_gradients_keep_their_digits(backend, classes):
     logits, labels, *lengths = oracle.random_batch(4, 3, 60, 10, classes, 0.1, ragged=False)
     path = np.stack([labels, labels, 0 * labels] * 1, -1).repeat(2, -1).reshape(3, 60)
     logits += 17 * np.eye(classes, dtype=np.float32)[path]
-    losses, gradient = loss_and_gradient(logits, labels, *lengths, backend=backend)
-    _, expected = oracle.loss_and_gradient(logits, labels, *lengths)
+    losses, gradient = assert_accurate((logits, labels, *lengths), backend)
+    _, expected = oracle.loss_and_gradient(logits * SCALE, labels, *lengths)
     largest = abs(expected).max(-1, keepdims=True)
     assert largest.max() < 1e-4
     assert (abs(gradient - expected) < 1e-4 * largest).all()

@@ -13,20 +13,23 @@ from jax_ctc import ctc_loss
 @functools.cache
 def _compiled(**options):
     @jax.jit
-    def run(cotangents, logits, *rest):
+    def run(cotangents, scale, logits, *rest):
+        logits = logits if scale is None else logits * scale
         losses, pull_back = jax.vjp(lambda x: ctc_loss(x, *rest, **options), logits)
         return losses, pull_back(jnp.broadcast_to(cotangents, losses.shape).astype(losses.dtype))[0]
 
     return run
 
 
-def loss_and_gradient(*batch, cotangents=1.0, **options):
-    """Under `jit`, so that labels and lengths are traced."""
-    return tuple(map(np.asarray, _compiled(**options)(np.asarray(cotangents), *batch)))
+def loss_and_gradient(*batch, cotangents=1.0, scale=None, **options):
+    """Under `jit`, so that labels and lengths are traced. It first scales the logits, if asked."""
+    return tuple(map(np.asarray, _compiled(**options)(np.asarray(cotangents), scale, *batch)))
 
 
-def assert_accurate(batch, backend, gradient_bound=None, **options):
-    losses, gradient = loss_and_gradient(*batch, backend=backend, **options)
+def assert_accurate(batch, backend, gradient_bound=None, scale=None, **options):
+    losses, gradient = loss_and_gradient(*batch, backend=backend, scale=scale, **options)
+    if scale is not None:
+        batch = batch[0] * scale, *batch[1:]
     expected_losses, expected_gradient = oracle.loss_and_gradient(*batch, **options)
     for row, frames in enumerate(batch[2]):
         np.testing.assert_allclose(losses[row], expected_losses[row], rtol=1e-6, atol=5e-7 * frames)

@@ -183,6 +183,6 @@ def test_export_with_symbolic_shapes(name):
         for extension in extensions.by_platform.values()
         for operation in extension.module.handlers
     ]
-    specs = jax.export.symbolic_args_specs(arguments, shapes)
+    specs = jax.export.symbolic_args_specs(jax.device_put(arguments), shapes)
     exported = jax.export.export(with_gradient(function), disabled_checks=allowed)(*specs)
     assert_expected(jax.export.deserialize(exported.serialize()).call(*arguments), name)
