@@ -1,41 +1,55 @@
-"""Reads an ARPA file into a back-off trie. Arrow does the splitting, parsing and word look-up."""
+"""Reads an ARPA file. NumPy splits it, and Arrow parses its numbers and looks up its words."""
 
-import io
-import itertools
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple, NoReturn, TextIO
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from tqdm.auto import tqdm
 
-from jax_ctc._lm.trie import MAX_NODES, MISSING, ROOT, Trie
+from jax_ctc._lm.ngram_table import MARKERS, Ngrams, build_table
+from jax_ctc._lm.trie import MAX_NODES, MISSING
+from jax_ctc._text.characters import BYTE_ORDER_MARK, from_bytes, to_bytes
+from jax_ctc._text.extra import text_extra
 
-# Words 0 to 2 of every model, with the log10 probability each takes if the file omits it.
-MARKERS = {"<unk>": -100.0, "<s>": -99.0, "</s>": 0.0}
+with text_extra("Reading an ARPA file"):
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    from tqdm.auto import tqdm
+    from xopen import xopen
 
-_LINES_AT_ONCE = 1 << 19
-_SPACE = " \t\n\r\v\f"  # Only ASCII separates words: a no-break space may be part of one.
-_COUNT = re.compile(r"ngram\s+(\d+)\s*=\s*(\d+)")
+MAX_ORDER = 100
+MAX_LINE_BYTES = 1 << 20
+MAX_PREAMBLE_LINES = 10_000
+
+_CHARACTERS_AT_ONCE = 1 << 24
+_COUNT = re.compile(r"ngram\s+(\d{1,30})\s*=\s*(\d{1,30})")
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _ROUNDING = 1e-4  # IRSTLM writes a probability of 1 as a logarithm just above 0.
+_LARGEST = 1e5  # Of a base-10 logarithm, so that sums of them stay finite.
+_OTHER_FORMATS = {
+    "mmap lm http://kheafield": "a KenLM binary; load the ARPA file that it was built from",
+    "Trie Language Model": "a Sphinx binary; convert it with `sphinx_lm_convert -ofmt arpa`",
+    "SRILM_BINARY_NGRAM": "an SRILM binary; convert it with `ngram -write-lm`",
+    "version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
+} | {
+    name: f"IRSTLM's {name} format, whose numbers are not an ARPA file's; convert it with "
+    "`compile-lm --text=yes`"
+    for name in ("iARPA", "qARPA")
+}
 
 
 class Arpa(NamedTuple):
-    """A parsed model, in natural logarithms."""
+    """A parsed model."""
 
     words: list[str]  # By id, starting with MARKERS.
-    unigrams: np.ndarray  # Each word's log-probability.
-    table: np.ndarray  # A trie with the columns log-probability, back-off and suffix.
+    table: np.ndarray  # As `build_table` returns it.
     counts: tuple[int, ...]
 
 
 class _Entries(NamedTuple):
-    """Some n-grams of one order."""
+    """Some lines of one order, with natural logarithms."""
 
     lines: np.ndarray
     scores: np.ndarray
@@ -44,9 +58,14 @@ class _Entries(NamedTuple):
 
 
 def read_arpa(path: str | os.PathLike[str], *, encoding: str, progress: bool) -> Arpa:
-    """Parses a file, which a suffix such as `.gz` marks as compressed."""
+    """Parses a file, which may be compressed."""
     path = os.fspath(path)
-    with io.TextIOWrapper(pa.input_stream(path), encoding, errors="surrogateescape") as file:
+    # Given a descriptor and no name, xopen tells the compression by the content, as KenLM does.
+    with (
+        open(path, "rb") as named,
+        open(named.fileno(), "rb", closefd=False) as raw,
+        xopen(raw, threads=0, encoding=encoding, errors="surrogateescape") as file,
+    ):
         reader = _Reader(file, path)
         counts = reader.header()
         with tqdm(
@@ -57,85 +76,84 @@ def read_arpa(path: str | os.PathLike[str], *, encoding: str, progress: bool) ->
             delay=1,
             disable=not progress,
         ) as bar:
-            return _read_model(reader, counts, bar.update)
+            words = _Words(list(reader.section(1, counts[0])))
+            bar.update(counts[0])
+            orders = [words.unigrams]
+            for order, count in enumerate(counts[1:], start=2):
+                parts = [Ngrams(np.zeros((0, order), np.int32), *np.zeros((2, 0), np.float32))]
+                for entries in reader.section(order, count):
+                    parts.append(words.number(entries, reader))
+                    bar.update(len(entries.lines))
+                orders.append(Ngrams.join(parts))
+            reader.expect("\\end\\")
+            return Arpa(words.by_id, build_table(orders), tuple(counts))
 
 
-def _read_model(reader: "_Reader", counts: list[int], advance: Callable[[int], object]) -> Arpa:
-    words, unigrams, unigram_backoffs = _read_unigrams(reader, counts[0])
-    advance(counts[0])
-    trie = Trie()
-    trie.add_level(np.full(len(words), ROOT), np.arange(len(words)))
-    root = np.zeros(1, np.float32)
-    scores, backoffs = [root, unigrams], [root, unigram_backoffs]
-    for order, count in enumerate(counts[1:], start=2):
-        parts = []
-        for entries in reader.section(order, count):
-            parts.append((*entries[:3], *_locate(reader, entries, order, words, trie)))
-            advance(len(entries.lines))
-        if parts:
-            lines, *values, contexts, last_words = map(np.concatenate, zip(*parts, strict=True))
-            places = _rows_by_node(reader, trie.add_level(contexts, last_words), lines)
-            scores.append(values[0][places])
-            backoffs.append(values[1][places])
-    reader.expect("\\end\\")
-    if counts[-1]:
-        backoffs[-1][:] = 0  # The longest n-grams are never a context.
-    table = trie.table(np.concatenate(scores), np.concatenate(backoffs), trie.suffixes())
-    return Arpa(words.to_pylist(), unigrams, table, tuple(counts))
+class _Words:
+    """Numbers a model's words."""
+
+    def __init__(self, unigrams: list[_Entries]) -> None:
+        _, scores, backoffs, names = zip(*unigrams, strict=True)
+        listed = [from_bytes(word) for part in names for word in part.to_pylist()]
+        unique = dict.fromkeys(listed)
+        id_of = {marker: word for word, marker in enumerate(MARKERS)}
+        # Some models write a marker in capitals. KenLM always reads <UNK> as <unk>.
+        id_of |= {m.upper(): word for m, word in id_of.items() if m not in unique or word == 0}
+        others = [word for word in unique if word not in id_of]
+        # Shuffled ids spread each context's words evenly, so the kernels can guess where one lies.
+        others = [others[place] for place in np.random.default_rng(0).permutation(len(others))]
+        id_of |= {name: word for word, name in enumerate(others, start=len(MARKERS))}
+        self.by_id = [*MARKERS, *others]
+        self._names = pa.array(map(to_bytes, id_of), pa.binary())
+        self._ids = np.array([*id_of.values(), MISSING], np.int32)
+
+        ids = np.array([id_of[word] for word in listed], np.int32)
+        given = Ngrams(ids[:, None], np.concatenate(scores), np.concatenate(backoffs))
+        # KenLM keeps the last line for <unk>, and the first for any other word.
+        unknown = Ngrams(*(field[ids == 0][-1:] for field in given))
+        omitted = Ngrams(
+            np.arange(len(MARKERS), dtype=np.int32)[:, None],
+            np.multiply(list(MARKERS.values()), math.log(10), dtype=np.float32),
+            np.zeros(len(MARKERS), np.float32),
+        )
+        self.unigrams = Ngrams.join([unknown, given, omitted])
+
+    def number(self, entries: _Entries, reader: "_Reader") -> Ngrams:
+        ids = self._ids[pc.index_in(entries.words, self._names).fill_null(-1).to_numpy()]
+        order = len(ids) // len(entries.lines)
+        if (bad := _first(ids == MISSING)) is not None:
+            word = _shown(from_bytes(entries.words[bad].as_py()))
+            reader.fail(f"{word} is not among the 1-grams.", entries.lines[bad // order])
+        return Ngrams(ids.reshape(-1, order), entries.scores, entries.backoffs)
 
 
-def _read_unigrams(reader: "_Reader", count: int) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    """Returns the words, their log-probabilities and their back-offs, by word id."""
-    lines, scores, backoffs, names = zip(*reader.section(1, count), strict=True)
-    listed = pa.concat_arrays(names)
-    # Some models write a marker in capitals, as LibriSpeech's do <UNK>.
-    is_listed = pc.is_in(pa.array(list(MARKERS)), listed).to_pylist()
-    markers = pa.array(
-        [m if found else m.upper() for m, found in zip(MARKERS, is_listed, strict=True)]
-    )
-    others = pc.unique(listed.filter(pc.invert(pc.is_in(listed, markers))))
-    # Shuffled ids spread each context's words evenly, so the kernels can guess where one lies.
-    shuffled = others.take(np.random.default_rng(0).permutation(len(others)))
-    words = pa.concat_arrays([markers, shuffled])
-    ids = pc.index_in(listed, words).to_numpy()
-    _rows_by_node(reader, ids, np.concatenate(lines))
-    values = np.zeros((2, len(words)), np.float32)
-    values[0, : len(MARKERS)] = np.multiply(list(MARKERS.values()), math.log(10))
-    values[:, ids] = np.concatenate(scores), np.concatenate(backoffs)
-    return words, values[0], values[1]
+class _Block:
+    """Whole lines, split into fields. Blank lines are left out, and the others are its rows."""
 
+    def __init__(self, data: bytes, first_line: int) -> None:
+        self._data = data
+        codes = np.frombuffer(data, np.uint8)
+        is_break = codes == ord("\n")
+        # As in KenLM, no other byte parts words: a form feed or a no-break space may be in one.
+        is_gap = is_break | (codes == ord(" ")) | (codes == ord("\t"))
+        # Each field's start and end. As an array's offsets, they make every other item a field.
+        self._edges = np.flatnonzero(np.diff(is_gap, prepend=True, append=True)).astype(np.int32)
+        line_ends = np.append(np.flatnonzero(is_break), len(data))
+        fields_before = np.searchsorted(self._edges[::2], line_ends)
+        sizes = np.diff(fields_before, prepend=0)
+        kept = np.flatnonzero(sizes)
+        self.lines, self.sizes = first_line + kept, sizes[kept]
+        self.first_fields = fields_before[kept] - self.sizes
+        self.line_bytes = np.diff(line_ends, prepend=-1)[kept] - 1
+        self.next_line = first_line + len(line_ends) - 1
 
-def _locate(
-    reader: "_Reader", entries: _Entries, order: int, words: pa.Array, trie: Trie
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the node of each n-gram's context, and its last word."""
-    ids = pc.index_in(entries.words, words).fill_null(MISSING).to_numpy()
-    if (bad := _first(ids == MISSING)) is not None:
-        word = entries.words[bad].as_py()
-        reader.fail(f"{word!r} is not among the 1-grams.", entries.lines[bad // order])
-    first, *middle, last = ids.reshape(-1, order).T
-    contexts = 1 + first
-    for column in middle:
-        contexts = trie.children(contexts, column)
-    if (bad := _first(contexts == MISSING)) is not None:
-        context = " ".join(entries.words.slice(bad * order, order - 1).to_pylist())
-        reader.fail(f"{context!r} is not among the {order - 1}-grams.", entries.lines[bad])
-    return contexts, last.copy()
+    def fields(self, places: np.ndarray) -> pa.Array:
+        buffers = [None, pa.py_buffer(self._edges), pa.py_buffer(self._data)]
+        return pa.Array.from_buffers(pa.binary(), len(self._edges) - 1, buffers).take(2 * places)
 
-
-def _rows_by_node(reader: "_Reader", nodes: np.ndarray, lines: np.ndarray) -> np.ndarray:
-    """Returns which row holds each of a run of nodes, after checking that only one does."""
-    nodes = nodes - nodes.min()
-    rows = np.zeros(nodes.max() + 1, np.int64)
-    rows[nodes] = np.arange(len(nodes))
-    if (bad := _first(rows[nodes] != np.arange(len(nodes)))) is not None:
-        earlier, later = sorted(lines[[bad, rows[nodes[bad]]]])
-        reader.fail(f"this n-gram repeats the one on line {earlier}.", later)
-    return rows
-
-
-def _first(mask: np.ndarray) -> int | None:
-    return int(np.argmax(mask)) if mask.any() else None
+    def text(self, row: int) -> str:
+        first, last = self.first_fields[row], self.first_fields[row] + self.sizes[row] - 1
+        return from_bytes(self._data[self._edges[2 * first] : self._edges[2 * last + 1]])
 
 
 class _Reader:
@@ -144,27 +162,17 @@ class _Reader:
     def __init__(self, file: TextIO, path: str) -> None:
         self._file = file
         self._path = path
-        self._line = 0
+        self._block = _Block(b"", first_line=1)
+        self._row = 0
+        self._line = 1  # Of the last row taken.
         self._held: str | None = None
 
     def fail(self, reason: str, line: int | None = None) -> NoReturn:
-        raise ValueError(f"{self._path}, line {line or self._line or 1}: {reason}")
+        raise ValueError(f"{self._path}, line {line or self._line}: {reason}")
 
     def header(self) -> list[int]:
         """Returns the number of n-grams of each order."""
-        while (text := self._next_line()) != "\\data\\":
-            if text.startswith("mmap lm http://kheafield.com/code"):
-                self.fail("this is a KenLM binary; load the ARPA file that it was built from.")
-            if text.split()[:1] in (["iARPA"], ["qARPA"]):
-                self.fail(
-                    f"this is IRSTLM's {text[:5]} format, whose numbers are not an ARPA file's; "
-                    "convert it with `compile-lm --text=yes`."
-                )
-            if not text:
-                self.fail(
-                    "found no `\\data\\` line, so this is not an ARPA file. If it is compressed, "
-                    "its name must end in .gz, .bz2 or .zst; if it is UTF-16, pass `encoding`."
-                )
+        self._skip_preamble()
         counts: list[int] = []
         while (match := _COUNT.fullmatch(text := self._next_line())) or not counts:
             if not match or int(match[1]) != len(counts) + 1:
@@ -172,8 +180,26 @@ class _Reader:
             counts.append(int(match[2]))
             if counts[0] == 0 or sum(counts) + len(MARKERS) >= MAX_NODES:
                 self.fail(f"a model needs from 1 word to {MAX_NODES:,} n-grams.")
+            if len(counts) > MAX_ORDER:
+                self.fail(f"a model's order is at most {MAX_ORDER}.")
         self._held = text
         return counts
+
+    def _skip_preamble(self) -> None:
+        for skipped in range(MAX_PREAMBLE_LINES):
+            if (text := self._next_line()) == "\\data\\":
+                return
+            if not text and not skipped:
+                self.fail("the file is empty.")
+            for start, description in _OTHER_FORMATS.items():
+                if text.startswith(start):
+                    self.fail(f"this is {description}.")
+            if not text:
+                break
+        self.fail(
+            "found no `\\data\\` line, so this is not an ARPA file. Open a saved model with "
+            "`NgramModel.load`, and unpack an archive. If it is UTF-16, pass `encoding`."
+        )
 
     def expect(self, marker: str) -> None:
         if (text := self._next_line()) != marker:
@@ -184,59 +210,63 @@ class _Reader:
         self.expect(f"\\{order}-grams:")
         left = count
         while left:
-            first = self._line + 1
-            lines = self._read(min(left, _LINES_AT_ONCE))
-            if not lines:
+            rows = self._take(left)
+            if not rows.size:
                 self.fail(f"the file ends with {left} of its {count} {order}-grams missing.")
-            entries = self._parse(lines, first, order)
-            left -= len(entries.lines)
-            yield entries
+            left -= len(rows)
+            yield self._parse(rows, order)
 
-    def _read(self, count: int) -> list[str]:
-        lines: list[str] = []
+    def _take(self, most: int) -> np.ndarray:
+        """Returns the current block's next rows, or none at the end of the file."""
+        while self._row == len(self._block.lines) and (data := self._read()):
+            self._block, self._row = _Block(data, self._block.next_line), 0
+        rows = np.arange(self._row, min(self._row + most, len(self._block.lines)))
+        if rows.size:
+            self._row, self._line = rows[-1] + 1, self._block.lines[rows[-1]]
+        return rows
+
+    def _read(self) -> bytes:
         try:
-            lines.extend(itertools.islice(self._file, count))
-        except (OSError, UnicodeError) as error:
-            self.fail(f"cannot read on: {error}.", self._line + len(lines) + 1)
-        self._line += len(lines)
-        return lines
+            # A byte that the encoding cannot read passes through, so a word may hold any.
+            text = self._file.read(_CHARACTERS_AT_ONCE)
+            return to_bytes(text + self._file.readline(MAX_LINE_BYTES + 1))
+        except Exception as error:  # Each decompressor has errors of its own.
+            self.fail(f"cannot read on: {error}.", self._block.next_line)
+
+    def _check_lengths(self, rows: np.ndarray) -> None:
+        if (bad := _first(self._block.line_bytes[rows] > MAX_LINE_BYTES)) is not None:
+            line = self._block.lines[rows[bad]]
+            self.fail(f"it is over {MAX_LINE_BYTES:,} bytes long. Is this an ARPA file?", line)
 
     def _next_line(self) -> str:
         """Returns the next line that is not blank, or nothing at the end of the file."""
         text, self._held = self._held, None
-        while not text and (lines := self._read(1)):
-            text = lines[0].strip(_SPACE + "\ufeff")
+        while not text and (rows := self._take(1)).size:
+            text = self._block.text(rows[0]).strip(" \t\v\f" + BYTE_ORDER_MARK)
+            if not text.startswith(tuple(_OTHER_FORMATS)):
+                self._check_lengths(rows)
         return text or ""
 
-    def _parse(self, lines: list[str], first: int, order: int) -> _Entries:
-        try:
-            texts = pc.ascii_trim_whitespace(pa.array(lines, pa.string()))
-        except UnicodeEncodeError as error:
-            self.fail(
-                f"this is not {self._file.encoding} text; pass the file's `encoding`.",
-                first + lines.index(error.object),
-            )
-        kept = np.flatnonzero(pc.binary_length(texts).to_numpy())
-        numbers = first + kept
-        rows = pc.ascii_split_whitespace(texts.take(kept))
-        fields, offsets = rows.flatten(), rows.offsets.to_numpy()
-        starts, sizes = offsets[:-1], np.diff(offsets)
+    def _parse(self, rows: np.ndarray, order: int) -> _Entries:
+        self._check_lengths(rows)
+        block = self._block
+        lines, starts, sizes = block.lines[rows], block.first_fields[rows], block.sizes[rows]
         if (bad := _first((sizes <= order) | (sizes > order + 2))) is not None:
-            text = lines[kept[bad]].strip(_SPACE)
+            text = block.text(rows[bad])
             hint = " Is the count in the header too high?" if text.startswith("\\") else ""
             self.fail(
                 f"expected a {order}-gram between its log-probability and an optional back-off, "
                 f"but {_found(text)}.{hint}",
-                numbers[bad],
+                lines[bad],
             )
-        scores = self._logarithms(fields.take(starts), numbers, "log-probability", _ROUNDING)
+        scores = self._logarithms(block.fields(starts), lines, "log-probability", _ROUNDING)
         backoffs = np.zeros_like(scores)
         full = sizes == order + 2
         backoffs[full] = self._logarithms(
-            fields.take(starts[full] + order + 1), numbers[full], "back-off", 100
+            block.fields(starts[full] + order + 1), lines[full], "back-off", _LARGEST
         )
-        words = fields.take((starts[:, None] + np.arange(1, order + 1, dtype=np.int32)).ravel())
-        return _Entries(numbers, scores, backoffs, words)
+        words = block.fields((starts[:, None] + np.arange(1, order + 1)).ravel())
+        return _Entries(lines, scores, backoffs, words)
 
     def _logarithms(
         self, fields: pa.Array, lines: np.ndarray, name: str, highest: float
@@ -244,13 +274,22 @@ class _Reader:
         """Parses base-10 logarithms into natural ones. Minus infinity becomes finite."""
         try:
             values = fields.cast(pa.float64()).to_numpy()
-        except pa.ArrowInvalid:  # It does not say where, so let the check below find the line.
-            numeric = pc.if_else(pc.match_substring_regex(fields, _NUMBER), fields, "nan")
+        except ValueError:  # It does not say where, so let the check below find the line.
+            numeric = pc.if_else(pc.match_substring_regex(fields, _NUMBER), fields, b"nan")
             values = numeric.cast(pa.float64()).to_numpy()
         if (bad := _first(~(values <= highest))) is not None:
-            self.fail(f"{fields[bad].as_py()!r} is not a {name}.", lines[bad])
-        return (np.maximum(values, -1000) * math.log(10)).astype(np.float32)
+            self.fail(f"{_shown(from_bytes(fields[bad].as_py()))} is not a {name}.", lines[bad])
+        finite = np.where(values == -np.inf, -1000, values.clip(min=-_LARGEST))
+        return (finite * math.log(10)).astype(np.float32)
+
+
+def _first(mask: np.ndarray) -> int | None:
+    return int(np.argmax(mask)) if mask.any() else None
+
+
+def _shown(text: str) -> str:
+    return repr(text[:60])
 
 
 def _found(text: str) -> str:
-    return f"found {text[:60]!r}" if text else "the file ends"
+    return f"found {_shown(text)}" if text else "the file ends"

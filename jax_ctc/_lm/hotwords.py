@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import math
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
@@ -11,17 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_ctc._lm.class_spellings import (
-    BOUNDARY,
-    canonical,
-    check_vocabulary,
-    code_points,
-    spellings,
-)
+from jax_ctc._lm.class_spellings import BOUNDARY, Alphabet, code_points
 from jax_ctc._lm.trie import Trie
-from jax_ctc._text.characters import is_unspaced
-from jax_ctc._text.vocabulary import Vocabulary
+from jax_ctc._text.characters import IDEOGRAPHS, is_punctuation, is_unspaced
+from jax_ctc._text.vocabulary import Vocabulary, check_vocabulary
 
+_IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
 _FINAL_JAMO = frozenset(map(chr, range(0x11A8, 0x1200)))  # They end Korean syllables.
 
 
@@ -33,25 +30,31 @@ class Hotwords:
     Attributes:
         phrases: An automaton that finds every phrase in a stream of characters.
         spellings: The characters of each class.
-        most_words: The number of words in the longest phrase.
+        most_words: The most that one phrase earns or loses, in units of `hotword_bonus`.
         blank_id: The vocabulary's blank.
+        vocabulary: The vocabulary that it was built for.
     """
 
     phrases: jax.Array
     spellings: jax.Array
     most_words: jax.Array
     blank_id: int = dataclasses.field(metadata={"static": True})
+    vocabulary: Vocabulary = dataclasses.field(metadata={"static": True}, repr=False)
 
     @classmethod
-    def from_phrases(cls, phrases: Iterable[str], vocabulary: Vocabulary) -> Hotwords:
+    def from_phrases(
+        cls, phrases: Iterable[str] | Mapping[str, float], vocabulary: Vocabulary
+    ) -> Hotwords:
         """Prepares phrases for `beam_search`.
 
         Each time a phrase occurs in a hypothesis, its score gains `hotword_bonus` for each of the
-        phrase's words. Only whole words match, however tokens divide them. In a script without
-        spaces a phrase matches anywhere, whether or not the vocabulary has a delimiter.
+        phrase's words. Only whole words match, however tokens divide them and whatever
+        punctuation is beside them. In a script without spaces a phrase matches anywhere, whether
+        or not the vocabulary has a delimiter.
 
         Args:
-            phrases: Words or phrases, in the vocabulary's letter case. There may be none.
+            phrases: Words or phrases, in the vocabulary's letter case. There may be none. A mapping
+                gives each a weight, which multiplies its bonus; a negative one suppresses it.
             vocabulary: The text of the acoustic model's classes.
 
         Raises:
@@ -71,44 +74,57 @@ class Hotwords:
         check_vocabulary(vocabulary)
         if isinstance(phrases, str):
             raise TypeError(f"`phrases` must be a list of strings; pass [{phrases!r}].")
-        if isinstance(phrases, Mapping):
-            raise TypeError("`phrases` cannot have weights; they all earn `hotword_bonus`.")
-        phrases = list(phrases)
-        vocabulary.encode(phrases)  # Names any character that no token spells.
-        if not all(phrase.split() for phrase in phrases):
+        weights = dict(phrases) if isinstance(phrases, Mapping) else dict.fromkeys(phrases, 1.0)
+        # What `decode` would write, which is what a hypothesis can hold.
+        written = vocabulary.decode(vocabulary.encode(list(weights)))
+        if not all(written):
             raise ValueError("`phrases` holds a phrase with no words.")
 
-        mark = "" if vocabulary.word_delimiter is None else BOUNDARY
-        texts = [text.replace(BOUNDARY, mark) for text in spellings(vocabulary)]
-        tokens_are_words = all(text[0] == text[-1] == BOUNDARY for text in texts if text)
+        alphabet = Alphabet(vocabulary)
+        layout = vocabulary._convention.layout
 
-        def spelled(words: list[str]) -> str:
-            ends = words[0][0], words[-1][-1]
-            before, after = ("" if is_unspaced(c) and not tokens_are_words else mark for c in ends)
-            return canonical(before + mark.join(words) + after)
+        def parted(text: str) -> str:
+            """Puts boundaries around what ends a word with no space to show it."""
+            if layout in ("unspaced", "token"):
+                return text if layout == "token" else text.replace(BOUNDARY, "")
+            text = "".join(f" {c} " if is_punctuation(c) else c for c in text)
+            text = text if alphabet.has_bytes else _IDEOGRAPH.sub(r" \g<0> ", text)
+            return re.sub(r"\s+", BOUNDARY, text)
 
-        word_counts = {
-            spelled(words): len(words) if mark else 1 for words in map(str.split, phrases)
-        }
+        rewards = {}
+        for (phrase, weight), text in zip(weights.items(), written, strict=True):
+            if not isinstance(weight, int | float | np.number) or not math.isfinite(weight):
+                raise ValueError(f"The weight of {phrase!r} is {weight!r}, not a finite number.")
+            words = 1 if layout == "unspaced" else len(vocabulary._split(phrase))
+            before, after = (
+                "" if is_unspaced(end) and layout != "token" else BOUNDARY
+                for end in (text[0], text[-1])
+            )
+            for form in alphabet.forms(text):
+                rewards[parted(before + form + after)] = float(weight) * words
+        texts = list(map(parted, alphabet.texts))
+        exact = _on_whole_characters(rewards, set("".join(texts)))
         return cls(
-            phrases=jnp.asarray(_automaton(_on_whole_characters(word_counts, set("".join(texts))))),
-            spellings=jnp.asarray(code_points(texts)),
-            most_words=jnp.float32(max(word_counts.values(), default=0)),
+            phrases=jnp.asarray(_automaton({alphabet.symbols(t): r for t, r in exact.items()})),
+            spellings=jnp.asarray(code_points(list(map(alphabet.symbols, texts)))),
+            most_words=jnp.asarray(np.float32(max(map(abs, rewards.values()), default=0))),
             blank_id=vocabulary.blank_id,
+            vocabulary=vocabulary,
         )
 
 
-def _on_whole_characters(rewards: dict[str, int], alphabet: set[str]) -> dict[str, int]:
+def _on_whole_characters(rewards: dict[str, float], alphabet: set[str]) -> dict[str, float]:
     """Takes a reward back if the phrase's last character turns out to be part of another."""
     accents = [c for c in alphabet if unicodedata.category(c) == "Mn" or c in _FINAL_JAMO]
-    totals = collections.Counter(rewards)
+    totals = collections.defaultdict(float, rewards)
     for text, reward in rewards.items():
         if not text.endswith(BOUNDARY):
-            totals.subtract({text + accent: reward for accent in accents})
+            for accent in accents:
+                totals[text + accent] -= reward
     return totals
 
 
-def _automaton(rewards: dict[str, int]) -> np.ndarray:
+def _automaton(rewards: dict[str, float]) -> np.ndarray:
     """Returns an Aho-Corasick automaton in the form of a back-off model.
 
     A phrase's reward is advanced character by character, after any leading boundary, so that the

@@ -1,25 +1,51 @@
 """Matches a language model's words to an acoustic model's classes."""
 
-import re
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
-from jax_ctc._lm.arpa import MARKERS
-from jax_ctc._lm.class_spellings import canonical, code_points, spellings
+from jax_ctc._lm.class_spellings import Alphabet
+from jax_ctc._lm.letter_case import choose_case_rule
+from jax_ctc._lm.ngram_table import MARKERS
 from jax_ctc._lm.trie import Trie
-from jax_ctc._text.characters import composed, is_unspaced
+from jax_ctc._lm.word_trie import UNKNOWN, Entry, word_tables
+from jax_ctc._text.characters import STRAY_BYTE, composed, is_name, is_unspaced
 from jax_ctc._text.pieces import SENTENCEPIECE_MARK
 from jax_ctc._text.vocabulary import Vocabulary
 
 Unit = Literal["word", "token"]
 
-_UNKNOWN = 0
+# Saved models keep what `Lexicon.tables` returned under this number. Raise it whenever that
+# changes, and they will build the tables again from their words.
+TABLES_VERSION = 1
+
 # What character models call the space, which an ARPA file cannot hold.
 _SPACE_NAMES = ("<space>", "<sp>", "|", "▁", "_")
 _NOT_RARE = 0.03  # A share of the unigram probability.
-_TURKIC_CAPITALS = str.maketrans("Iİ", "\N{LATIN SMALL LETTER DOTLESS I}i")
+_LONGEST_WORD = 500  # Longer ones are noise in the corpus, and would make the trie as deep.
+_NEMO_OFFSET = 100
+
+
+def from_nemo_codes(words: Sequence[str], vocabulary: Vocabulary) -> list[str] | None:
+    """The pieces that a model's words stand for, if NeMo wrote each as `chr(100 + id)`."""
+    codes, tokens = words[len(MARKERS) :], vocabulary.tokens
+    if sum(len(text) > 1 for text in vocabulary.texts) < len(tokens) / 10:
+        return None
+    if not codes or any(len(code) != 1 or ord(code) < _NEMO_OFFSET for code in codes):
+        return None
+    ids = [ord(code) - _NEMO_OFFSET for code in codes]
+    is_dense = max(ids) < 4 * len(ids)
+    if not is_dense or len(set(codes).intersection(tokens)) > 0.8 * len(codes):
+        return None
+    if max(ids) >= vocabulary.blank_id:
+        raise ValueError(
+            f"The model's words seem to be NeMo's codes for pieces 0 to {max(ids)}, which come "
+            f"before the blank, but this vocabulary's blank is class {vocabulary.blank_id}. Use "
+            "the tokenizer that the model was trained with, and `blank_id=-1`."
+        )
+    return [*MARKERS, *(tokens[label].replace("\n", "") for label in ids)]
 
 
 class Lexicon:
@@ -33,9 +59,10 @@ class Lexicon:
         self._ids = len(MARKERS) + np.argsort(-unigrams[len(MARKERS) :], kind="stable")
         self._originals = [words[word] for word in self._ids]
         self._mass = np.exp(unigrams[self._ids].astype(np.float64)).clip(min=1e-300)
-        self._fold_case = self._choose_case_folding()
-        self._spellings = spellings(vocabulary, fold_case=self._fold_case)
-        self._words = [canonical(word, fold_case=self._fold_case) for word in self._originals]
+        self._check_encoding()
+        self._case = choose_case_rule(self._originals, self._mass, vocabulary)
+        self._alphabet = Alphabet(vocabulary, self._case.fold)
+        self._words = list(map(self._alphabet.canonical, self._originals))
         self._id_of = dict(zip(self._words[::-1], self._ids[::-1].tolist(), strict=True))
 
     def infer_unit(self) -> Unit:
@@ -44,13 +71,13 @@ class Lexicon:
         is_token = np.isin(self._ids, self._token_ids())
         is_single = np.array([len(composed(word)) == 1 for word in self._originals])
         if delimiter is None:
-            joins_tokens = ~is_token & ~is_single & self._spellable()
+            joins_tokens = ~is_token & ~is_single & [bool(self._forms(w)) for w in self._words]
             return "word" if self._share(joins_tokens) > _NOT_RARE else "token"
         if self._boundaries().all() or self._share(self._pieces(delimiter)) > _NOT_RARE:
             return "token"
         is_space = np.array([w == delimiter or w.lower() in _SPACE_NAMES for w in self._originals])
-        is_name = np.array([_is_name(word) for word in self._originals])
-        symbols = self._share(is_token | is_single | is_space | is_name)
+        is_named = np.array([is_name(word) for word in self._originals])
+        symbols = self._share(is_token | is_single | is_space | is_named)
         if symbols > 0.8 and self._share(is_space) > _NOT_RARE / 10:
             return "token"
         if self._share([is_unspaced(word[0]) for word in self._originals]) > 0.5:
@@ -69,35 +96,41 @@ class Lexicon:
             )
         return "word"
 
-    def token_tables(self) -> tuple[np.ndarray, np.ndarray]:
+    def tables(self, unit: Unit) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the kernels' lexicon, and what each class spells in it."""
+        return self._word_tables() if unit == "word" else self._token_tables()
+
+    def _token_tables(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns an empty trie, and each class's word id as its bitwise complement."""
         ids = self._token_ids()
         self._check_coverage(np.isin(self._ids, ids), "are not tokens of the vocabulary")
-        is_spoken = np.array([bool(text) for text in self._spellings])
-        symbols = np.where(is_spoken, ~ids, 0).astype(np.int32)
+        # A model with no word for the space has nothing to say about it.
+        pieces = zip(self._vocabulary._pieces, ids, strict=True)
+        is_scored = [bool(piece.text or (piece.spelling and word)) for piece, word in pieces]
+        symbols = np.where(is_scored, ~ids, 0).astype(np.int32)
         return Trie().table(np.zeros(1), np.zeros(1, int)), symbols[:, None]
 
-    def word_tables(self) -> tuple[np.ndarray, np.ndarray]:
-        """Returns a trie of the words' characters, and each class's characters.
-
-        The trie's columns are the log of the unigram mass at and below a node, and its word.
-        """
+    def _word_tables(self) -> tuple[np.ndarray, np.ndarray]:
         if self._vocabulary.word_delimiter is None:
             raise ValueError(
                 "A model of words needs a vocabulary with a `word_delimiter`. For a script "
                 'without spaces, use a model of its tokens; if this is one, pass `unit="token"`.'
             )
-        usable = self._spellable()
-        self._check_coverage(usable, "cannot be spelled with the vocabulary's tokens")
-        words = [word for word, keep in zip(self._words, usable, strict=True) if keep]
-        trie = Trie()
-        ends = trie.add_strings(words)
-        mass = np.bincount(ends, self._mass[usable], minlength=len(trie))
-        for level in reversed(trie.levels):
-            np.add.at(mass, trie.parents(level), mass[level])
-        ids = np.full(len(trie), _UNKNOWN)
-        ids[ends] = [self._id_of[word] for word in words]
-        return trie.table(np.log(mass.clip(max=1)), ids), code_points(self._spellings)
+        exact: list[Entry] = []
+        aliases: list[Entry] = []
+        usable = []
+        for word, id_, mass in zip(
+            self._words, self._ids.tolist(), self._mass.tolist(), strict=True
+        ):
+            own = self._forms(word)
+            others = [form for alias in self._case.aliases for form in self._forms(alias(word))]
+            if not own and self._case.fold is not str:  # "STRASSE" is how capitals write "straße".
+                others += self._forms(word.casefold())
+            exact += [Entry(form, id_, mass / len(own)) for form in own]
+            aliases += [Entry(form, id_, mass / len(others)) for form in others if form not in own]
+            usable.append(bool(own or others))
+        self._check_coverage(np.array(usable), "cannot be spelled with the vocabulary's tokens")
+        return word_tables(exact + aliases, self._alphabet)
 
     def _share(self, chosen: Sequence[bool] | np.ndarray) -> float:
         """Of the unigram probability."""
@@ -111,20 +144,38 @@ class Lexicon:
             for word in self._originals
         ]
 
-    def _spellable(self) -> np.ndarray:
-        # Names such as <unk> lend no letters.
-        alphabet = set("".join(text for text in self._spellings if not _is_name(text.strip())))
-        return np.array([alphabet.issuperset(word) for word in self._words], bool)
+    @functools.cached_property
+    def _names(self) -> set[str]:
+        """Tokens such as `[noise]`. They lend no letters to other words."""
+        return {name for text in self._alphabet.texts if is_name(name := text.strip())}
 
-    def _choose_case_folding(self) -> Callable[[str], str]:
-        texts = self._vocabulary.texts
-        if _cases(self._originals, self._mass) == _cases(texts, np.ones(len(texts))):
-            return str
-        is_turkic = re.compile("[\N{LATIN SMALL LETTER DOTLESS I}İ]").search
-        marked = [bool(is_turkic(word)) for word in self._originals]
-        if any(map(is_turkic, texts)) and self._share(marked) > _NOT_RARE:
-            return lambda text: composed(text).translate(_TURKIC_CAPITALS).casefold()
-        return str.casefold
+    @functools.cached_property
+    def _letters(self) -> set[str]:
+        spoken = (text for text in self._alphabet.texts if text.strip() not in self._names)
+        return set(self._alphabet.symbols("".join(spoken)))
+
+    def _forms(self, word: str) -> list[str]:
+        """The ways to spell a word that use only the vocabulary's symbols."""
+        if word in self._names:
+            return [word]
+        if not 0 < len(word) <= _LONGEST_WORD or STRAY_BYTE.search(word):
+            return []
+        forms = self._alphabet.forms(word)
+        return [form for form in forms if self._letters.issuperset(self._alphabet.symbols(form))]
+
+    def _check_encoding(self) -> None:
+        """A stray byte costs one rare word, but the wrong encoding costs every accented one."""
+        accented = np.flatnonzero([not word.isascii() for word in self._originals])
+        broken = [place for place in accented if STRAY_BYTE.search(self._originals[place])]
+        is_common = self._mass[broken].sum() > max(
+            0.01 * self._mass.sum(), 0.5 * self._mass[accented].sum()
+        )
+        if is_common and not "".join(self._vocabulary.texts).isascii():
+            word = self._originals[broken[0]].encode(errors="surrogateescape")
+            raise ValueError(
+                f"Many of the model's words, such as {word!r}, are not text in the encoding that "
+                "it was read with. Pass the file's `encoding`."
+            )
 
     def _boundaries(self) -> np.ndarray:
         """Which classes do not run on into their neighbours' text."""
@@ -136,17 +187,30 @@ class Lexicon:
     def _token_ids(self) -> np.ndarray:
         vocabulary = self._vocabulary
         exact = dict(zip(self._originals, self._ids.tolist(), strict=True))
-        names = [canonical(token, fold_case=self._fold_case) for token in vocabulary.tokens]
+        names = map(self._alphabet.canonical, vocabulary.tokens)
         pairs = zip(vocabulary.tokens, names, strict=True)
         ids = np.array(
-            [exact.get(token) or self._id_of.get(name, _UNKNOWN) for token, name in pairs]
+            [exact.get(token) or self._id_of.get(name, UNKNOWN) for token, name in pairs]
         )
-        forms = [form for name in _SPACE_NAMES for form in (name, name.upper())]
-        spaces = [self._id_of[n] for n in forms if n in self._id_of and n not in names]
-        if spaces and vocabulary.word_delimiter in vocabulary.tokens:
-            delimiter = vocabulary.tokens.index(vocabulary.word_delimiter)
-            ids[delimiter] = ids[delimiter] or spaces[0]
+        ids[list(vocabulary._convention.silent)] = UNKNOWN
+        is_space = np.array([piece.spelling == " " for piece in vocabulary._pieces])
+        if is_space.any() and not ids[is_space].any():
+            space = self._space_word(ids)
+            ids[ids == space] = UNKNOWN  # The model cannot have meant it as a printed character.
+            ids[is_space] = space
         return ids
+
+    def _space_word(self, token_ids: np.ndarray) -> int:
+        """The word with which a model of characters writes the space, or else `UNKNOWN`."""
+        taken = set(token_ids.tolist())
+        for word, id_, share in zip(
+            self._originals, self._ids.tolist(), self._mass / self._mass.sum(), strict=True
+        ):
+            is_usual = word.lower() in _SPACE_NAMES
+            is_symbol = is_name(word) or word in "#$%&*+/=@^~␣"
+            if (is_usual and id_ not in taken) or ((is_usual or is_symbol) and share > _NOT_RARE):
+                return id_
+        return UNKNOWN
 
     def _check_coverage(self, usable: np.ndarray, problem: str) -> None:
         """Refuses a model that would score nearly everything as unknown."""
@@ -158,17 +222,3 @@ class Lexicon:
             f"The model does not fit the vocabulary: most of its words, such as {examples}, "
             f"{problem}. Is it for another language, tokenizer or word delimiter?"
         )
-
-
-def _is_name(text: str) -> bool:
-    return len(text) > 2 and text[0] + text[-1] in ("<>", "[]")
-
-
-def _cases(texts: Sequence[str], weights: np.ndarray) -> tuple[bool, ...]:
-    """Whether lower and upper case each occur in more than a stray few of the texts."""
-    marks = np.array(
-        [(text != text.upper(), text != text.lower()) for text in texts], bool
-    ).reshape(-1, 2)
-    marks[[_is_name(text) for text in texts]] = False
-    shares = weights @ marks
-    return tuple(shares > 0.01 * shares.sum())

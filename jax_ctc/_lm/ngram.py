@@ -8,16 +8,16 @@ import os
 from typing import Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
-from jax_ctc._guards import unguarded
-from jax_ctc._lm.class_spellings import check_vocabulary
+from jax_ctc._lm.lexicon import Lexicon, Unit, from_nemo_codes
+from jax_ctc._lm.model_file import StoredModel, pack_words, read_model, write_model
+from jax_ctc._lm.ngram_table import unigram_scores
 from jax_ctc._ops.lm_score import lm_score
 from jax_ctc._results import Hypotheses
-from jax_ctc._text.vocabulary import Vocabulary
+from jax_ctc._text.vocabulary import Vocabulary, check_vocabulary
 
 _RULED_OUT = -98 * math.log(10)  # Toolkits write -99 or -100 for a word that cannot occur.
 
@@ -25,29 +25,34 @@ _RULED_OUT = -98 * math.log(10)  # Toolkits write -99 or -100 for a word that ca
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class NgramModel:
-    """An n-gram language model for `beam_search`, as a pytree of arrays. Load it with `from_arpa`.
+    """An n-gram language model for `beam_search`, as a pytree of arrays.
 
-    Pass it to jitted functions as an argument. One that closes over it compiles it in as a
-    constant, which is slow for a large model.
+    Build it with `from_arpa`, and keep it with `save` and `load`. Pass it to jitted functions as
+    an argument. One that closes over it compiles it in as a constant, which is slow for a large
+    model.
 
     Attributes:
         ngrams: The n-grams as a trie, 20 bytes each.
         lexicon: The words as a trie of characters.
         spellings: The characters of each class, or its word in a model of tokens.
+        words: The model's words as UTF-8 bytes, a line for each.
         unknown_offset: What decoding adds to the log-probability of an unknown word. It is 0,
             unless the file's figure for `<unk>` is only a placeholder.
         counts: The number of n-grams of each order.
         unit: Whether the model's words are `"word"`s or `"token"`s.
         blank_id: The vocabulary's blank.
+        vocabulary: The vocabulary that it was built for.
     """
 
     ngrams: jax.Array = dataclasses.field(repr=False)
     lexicon: jax.Array = dataclasses.field(repr=False)
     spellings: jax.Array = dataclasses.field(repr=False)
+    words: jax.Array = dataclasses.field(repr=False)
     unknown_offset: jax.Array = dataclasses.field(repr=False)
     counts: tuple[int, ...] = dataclasses.field(metadata={"static": True})
-    unit: str = dataclasses.field(metadata={"static": True})
+    unit: Unit = dataclasses.field(metadata={"static": True})
     blank_id: int = dataclasses.field(metadata={"static": True})
+    vocabulary: Vocabulary = dataclasses.field(metadata={"static": True}, repr=False)
 
     @classmethod
     def from_arpa(
@@ -59,13 +64,13 @@ class NgramModel:
         encoding: str = "utf-8",
         progress: bool = True,
     ) -> NgramModel:
-        r"""Loads an ARPA file of any order, as KenLM, SRILM and IRSTLM write them.
+        r"""Loads an ARPA file, as KenLM, SRILM, IRSTLM and NeMo write them.
 
         If the model and the vocabulary use different letter cases, case is ignored, and of two
         words that differ only in case the more probable is used.
 
         Args:
-            path: The file. A name ending in `.gz`, `.bz2` or `.zst` is decompressed.
+            path: The file. It may be compressed with gzip, bzip2, xz or Zstandard.
             vocabulary: The text of the acoustic model's classes.
             unit: Whether the file's words are whole words, or the vocabulary's tokens. By default
                 they are tokens if the probable ones are characters or word pieces.
@@ -91,28 +96,54 @@ class NgramModel:
             -2.0
             >>> folder.cleanup()
         """
-        # Here, so that importing jax_ctc does not pay for importing Arrow.
+        # Here, since Arrow is optional and slow to import.
         from jax_ctc._lm.arpa import read_arpa
-        from jax_ctc._lm.lexicon import Lexicon
 
         check_vocabulary(vocabulary)
         if unit not in (None, "word", "token"):
             raise ValueError(f'`unit` must be "word", "token" or None, not {unit!r}.')
-        arpa = read_arpa(path, encoding=encoding, progress=progress)
-        lexicon = Lexicon(arpa.words, arpa.unigrams, vocabulary)
+        words, table, counts = read_arpa(path, encoding=encoding, progress=progress)
+        if unit != "word" and (pieces := from_nemo_codes(words, vocabulary)):
+            words, unit = pieces, "token"
+        lexicon = Lexicon(words, unigram_scores(table), vocabulary)
         unit = unit or lexicon.infer_unit()
-        trie, spellings = lexicon.word_tables() if unit == "word" else lexicon.token_tables()
-        return cls(
-            ngrams=jnp.asarray(arpa.table),
-            lexicon=jnp.asarray(trie),
-            spellings=jnp.asarray(spellings),
-            unknown_offset=jnp.float32(_unknown_offset(arpa.unigrams)),
-            counts=arpa.counts,
-            unit=unit,
-            blank_id=vocabulary.blank_id,
+        tables = lexicon.tables(unit)
+        return cls._from_stored(
+            StoredModel(table, pack_words(words), *tables, counts, unit, vocabulary)
         )
 
-    @unguarded
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model and its vocabulary as one safetensors file, which `load` opens quickly.
+
+        An existing file is replaced only once the new one is complete. Every later release of
+        jax_ctc will open it.
+        """
+        write_model(path, StoredModel._make(getattr(self, name) for name in StoredModel._fields))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> NgramModel:
+        """Opens a file that `save` wrote. Its vocabulary is the model's `vocabulary`.
+
+        Raises:
+            ValueError: If the file is cut short, damaged, or from a newer release.
+        """
+        return cls._from_stored(read_model(path))
+
+    @classmethod
+    def _from_stored(cls, stored: StoredModel) -> NgramModel:
+        offset = np.float32(_unknown_offset(unigram_scores(stored.ngrams)))
+        return cls(
+            ngrams=jax.device_put(stored.ngrams),
+            lexicon=jax.device_put(stored.lexicon),
+            spellings=jax.device_put(stored.spellings),
+            words=jax.device_put(stored.words),
+            unknown_offset=jax.device_put(offset),
+            counts=stored.counts,
+            unit=stored.unit,
+            blank_id=stored.vocabulary.blank_id,
+            vocabulary=stored.vocabulary,
+        )
+
     def score(
         self,
         labels: ArrayLike,

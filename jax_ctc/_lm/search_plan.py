@@ -9,11 +9,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
-from jax_ctc._lm.class_spellings import BOUNDARY, check_vocabulary, code_points, spellings
+from jax_ctc._lm.class_spellings import BOUNDARY, code_points, spellings
 from jax_ctc._lm.hotwords import Hotwords
 from jax_ctc._lm.ngram import NgramModel
 from jax_ctc._ops.prefix_search import SearchOptions, Tables
-from jax_ctc._text.vocabulary import Vocabulary
+from jax_ctc._text.vocabulary import Vocabulary, check_vocabulary
 
 MAX_BEAM_WIDTH = 16_384
 

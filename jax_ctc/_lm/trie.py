@@ -27,7 +27,7 @@ class Trie:
     def __len__(self) -> int:
         return len(self._keys)
 
-    def parents(self, nodes: slice) -> np.ndarray:
+    def parents(self, nodes: slice | np.ndarray) -> np.ndarray:
         return self._keys[nodes] >> 32
 
     def symbols(self, nodes: slice | np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import lzma
 import math
 import re
 import unicodedata
@@ -81,7 +82,14 @@ SAME_MODEL = {
         "\\end", "\\4-grams:\n\\end"
     ),
     "markers in capitals": re.sub("<.*?>", lambda marker: marker[0].upper(), TEXT),
-    "both <unk> and <UNK>": TEXT.replace("1=6", "1=7").replace("nan", "nan\n-3\t<UNK>"),
+    "both <unk> and <UNK>": TEXT.replace("1=6", "1=7").replace("-2\t<unk>", "-3\t<unk>\n-2\t<UNK>"),
+    "a second </s>": TEXT.replace("1=6", "1=7").replace("nan", "nan\n-3\t</s>"),
+    "a repeated 2-gram": TEXT.replace("2=3", "2=4").replace("é </s>", "é </s>\n-3\t<s> the"),
+    "a byte-order mark in a word": TEXT.replace("nan", "\ufeffnan"),
+    "any bytes in words": TEXT.replace("1=6", "1=9")
+    .encode()
+    .replace(b"nan", b"nan\n-5\tcaf\xe9\n-5\ta\x0cb\x0b\n-5\ta\0b"),
+    "a very long word": TEXT.replace("1=6", "1=7").replace("nan", "nan\n-5\t" + "a" * 100_000),
     "upper case": re.sub("the|café|nan", lambda word: word[0].upper(), TEXT),
     "decomposed accents": unicodedata.normalize("NFD", TEXT),
     "odd words": TEXT.replace("1=6", "1=9").replace("nan", 'nan\n-5 "\n-5 #a\n-5 a\xa0\u2028b'),
@@ -94,41 +102,44 @@ def test_ways_of_writing_one_model(load, variant):
 
 
 def test_compression_and_encodings(load):
-    assert_known_scores(load(gzip.compress(TEXT.encode()), name="model.arpa.gz"))
-    assert_known_scores(load(bz2.compress(TEXT.encode()), name="model.lm.bz2"))
+    for compress in (bytes, gzip.compress, bz2.compress, lzma.compress):
+        for name in ("model.arpa", "model.arpa.gz"):  # The content decides.
+            assert_known_scores(load(compress(TEXT.encode()), name=name))
     for encoding in ("latin-1", "utf-16"):
         assert_known_scores(load(TEXT.encode(encoding), encoding=encoding))
 
 
 FAULTS = [
-    ("", "line 1: found no `.data.` line"),
-    (gzip.compress(TEXT.encode()), "must end in .gz"),
+    ("", "line 1: the file is empty"),
+    (gzip.compress(b"\n\n", mtime=0), "the file is empty"),
+    ("A corpus\n" * 20_000 + TEXT, "line 10000: found no `.data.` line"),
+    (TEXT.replace("nan", "n" * (2 << 20)), "line 12: it is over 1,048,576 bytes"),
+    ("\\data\\\n" + "".join(f"ngram {n}=1\n" for n in range(1, 999)), "line 102: .* at most 100"),
+    (TEXT.replace("2=3", "2=" + "9" * 5000), "line 3: expected"),
+    (TEXT.replace("2=3", "2=2000000000"), "line 19: expected a 2-gram"),
     (TEXT.encode("utf-16"), "UTF-16"),
     (b"mmap lm http://kheafield.com/code format version 5\n\0", "line 1: this is a KenLM binary"),
     ("iARPA\n\n" + TEXT, "line 1: this is IRSTLM's iARPA"),
     ("qARPA 3 256 256 256\n\n" + TEXT, "line 1: this is IRSTLM's qARPA"),
-    (TEXT.encode("latin-1"), "line 11: this is not utf-8 text"),
+    (TEXT.encode("latin-1"), "such as b'caf.xe9'.*`encoding`"),
     (TEXT.replace("ngram 2", "ngram 4"), "line 3: expected `ngram 2=COUNT`"),
     (TEXT.replace("2=3", "2=30000000000"), "line 3: a model needs"),
     (TEXT.replace("2=3", "2=4"), "line 19: expected a 2-gram.*too high"),
     (TEXT.replace("2=3", "2=2"), "line 17: expected `.3-grams:`.*too low"),
     (TEXT[: TEXT.index("-0.6")], "line 16: the file ends with 1 of its 3 2-grams missing"),
     (TEXT[: TEXT.index(" café\t-0.2")], "line 16: expected a 2-gram"),
-    (TEXT.replace("\\end\\", ""), "line 22: expected `.end.`, but the file ends"),
+    (TEXT.replace("\\end\\", ""), "line 20: expected `.end.`, but the file ends"),
     (TEXT.replace("-0.4", "-0,4"), "line 16: '-0,4' is not a log-probability"),
     (TEXT.replace("-0.4", "0.4"), "line 16: '0.4' is not a log-probability"),
     (TEXT.replace("-0.2\n", "nan\n"), "line 16: 'nan' is not a back-off"),
     (TEXT.replace("the café\t", "the cat\t"), "line 16: 'cat' is not among the 1-grams"),
-    (TEXT.replace("<s> the café", "the the café"), "line 20: 'the the' is not among the 2-grams"),
-    (TEXT.replace("café </s>", "<s> the"), "line 17: this n-gram repeats the one on line 15"),
-    (TEXT.replace("\tnan", "\tthe"), "line 12: this n-gram repeats the one on line 10"),
 ]
 
 
 @pytest.mark.parametrize(("content", "message"), FAULTS, ids=[message for _, message in FAULTS])
-@pytest.mark.parametrize("lines_at_once", [2, 1000])
-def test_faults_are_named_with_their_line(load, monkeypatch, content, message, lines_at_once):
-    monkeypatch.setattr(_arpa, "_LINES_AT_ONCE", lines_at_once)
+@pytest.mark.parametrize("at_once", [30, 1 << 24])
+def test_faults_are_named_with_their_line(load, monkeypatch, content, message, at_once):
+    monkeypatch.setattr(_arpa, "_CHARACTERS_AT_ONCE", at_once)
     with pytest.raises(ValueError, match=message):
         load(content)
 
@@ -171,6 +182,61 @@ def test_scores_match_kenlm(tmp_path, data_folder, speech, has_unknown):
     found = NgramModel.from_arpa(path, vocabulary).score(vocabulary.encode(sentences))
     expected = list(map(kenlm.Model(str(path)).score, sentences))
     np.testing.assert_allclose(found / math.log(10), expected, 1e-5)
+
+
+@pytest.mark.parametrize("variant", ["a second </s>", "a repeated 2-gram", "both <unk> and <UNK>"])
+def test_kenlm_reads_repeats_as_we_do(tmp_path, variant):
+    kenlm = pytest.importorskip("kenlm")
+    (path := tmp_path / "model.arpa").write_text(SAME_MODEL[variant], encoding="utf-8")
+    found = list(map(kenlm.Model(str(path)).score, SCORES))
+    np.testing.assert_allclose(found, list(SCORES.values()), 1e-5)
+
+
+def test_other_toolkits_files_score_as_in_kenlm(data_folder):
+    kenlm = pytest.importorskip("kenlm")
+    rng, compared = np.random.default_rng(0), 0
+    for pattern in ("kenlm/*.arpa", "kaldi/*.arpa", "mitlm/*.hyp", "pocketsphinx/*.lm*"):
+        for path in sorted((data_folder / "outside").glob(pattern)):
+            words = _arpa.read_arpa(path, encoding="utf-8", progress=False).words[3:]
+            vocabulary = Vocabulary(["<blank>", " ", *sorted(set("".join(words)))])
+            lm = NgramModel.from_arpa(path, vocabulary, unit="word")
+            try:
+                theirs = kenlm.Model(str(path))
+            except OSError:  # It is stricter than we are.
+                continue
+            sentences = [" ".join(rng.choice(words, 4)) for _ in range(300)]
+            found = np.asarray(lm.score(vocabulary.encode(sentences, width=96))) / math.log(10)
+            np.testing.assert_allclose(found, list(map(theirs.score, sentences)), 1e-5)
+            compared += 1
+    assert compared >= 6
+
+
+def test_contexts_that_pruning_removed(load):
+    ngrams = random_ngrams(0, ["a", "b"], 5, keep=0.7)
+    rng = np.random.default_rng(0)
+    ngrams = {words: x for words, x in ngrams.items() if len(words) == 1 or rng.random() < 0.6}
+    sentences = [" ".join(rng.choice(["a", "b", "z"], 7)) for _ in range(200)]
+    found = log10_scores(load(arpa_text(ngrams), unit="word"), sentences) * math.log(10)
+    expected = [sentence_score(ngrams, sentence.split()) for sentence in sentences]
+    np.testing.assert_allclose(found, expected, 1e-5)
+
+
+def test_damaged_files_load_or_name_their_fault(load):
+    rng, outcomes = np.random.default_rng(0), set()
+    scraps = [b"", b"\n", b"\t", b" ", b"\xff", b"\0", b"-", b"9", b"e999", b"nan", b"\\", b"<s>"]
+    for trial in range(400):
+        data = gzip.compress(TEXT.encode(), mtime=0) if trial % 10 == 0 else TEXT.encode()
+        for _ in range(rng.integers(1, 4)):
+            start, source = rng.integers(len(data), size=2)
+            scrap = data[source : source + 20] if rng.random() < 0.2 else scraps[rng.integers(12)]
+            data = data[:start] + scrap + data[start + rng.integers(3) :]
+        try:
+            lm = load(data, unit="word")
+        except ValueError as error:
+            outcomes.add(bool(re.search(r"line \d+: |model's words|The model", str(error))))
+        else:
+            outcomes.add("loaded" if np.isfinite(np.asarray(lm.ngrams).view("f4")).all() else "NaN")
+    assert outcomes == {True, "loaded"}
 
 
 def test_unknown_words_stay_possible_in_a_closed_vocabulary(load):
@@ -217,8 +283,15 @@ def test_rare_symbols_do_not_hide_a_model_of_tokens(load):
     pieces = Vocabulary(["<blk>", "▁", "▁the", "▁cat", *"stheca"])
     lm = load(unigrams(**{"▁the": -0.5, "▁ca": -1.5, "s": -0.7, "▁th": -1.5, "at": -1.5}), pieces)
     np.testing.assert_allclose(log10_scores(lm, ["thes"], pieces), -1.2, 1e-5)
-    with pytest.raises(ValueError, match="tokens or single characters"):  # Ids, written as letters.
-        load(unigrams(**{chr(100 + label): -1 for label in range(9)}), pieces)
+
+
+def test_nemos_codes_are_read_as_pieces(load):
+    tokens = ["<unk>", "▁", "▁the", "▁cat", *"stheca"]
+    text = unigrams(**{chr(100 + label): -1 - label for label in range(9)})
+    pieces = Vocabulary(tokens, blank_id=len(tokens))
+    np.testing.assert_allclose(log10_scores(load(text, pieces), ["the cats"], pieces), -12, 1e-5)
+    with pytest.raises(ValueError, match="NeMo's codes"):
+        load(text, Vocabulary(["<blk>", *tokens]))
 
 
 def test_other_marks_are_judged_by_the_words_around_them(load):
@@ -331,7 +404,7 @@ def test_bad_hotwords_are_refused():
         Hotwords.from_phrases("jax", LETTERS)
     with pytest.raises(ValueError, match="Only the letter case differs"):
         Hotwords.from_phrases(["JAX"], LETTERS)
-    with pytest.raises(TypeError, match="cannot have weights"):
-        Hotwords.from_phrases({"jax": 2.0}, LETTERS)
+    with pytest.raises(ValueError, match="weight of 'jax' is nan"):
+        Hotwords.from_phrases({"jax": np.nan}, LETTERS)
     with pytest.raises(ValueError, match="no words"):
         Hotwords.from_phrases(["jax", " "], LETTERS)

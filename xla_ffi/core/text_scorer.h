@@ -27,6 +27,7 @@ struct TextState {
 // Each class's code points, padded with 0. A negative entry is the complement of a whole word's id.
 struct Spellings {
   static constexpr int32_t kBoundary = ' ';
+  static constexpr int32_t kFirstPunctuation = 0x100000;  // A model's marks are numbered from here.
 
   const int32_t* symbols;  // [classes, width]
   int64_t width;           // 0 if their owner is absent.
@@ -40,11 +41,11 @@ struct LexiconNode {
   int32_t symbol;
   int32_t first_child;
   float log_mass;  // Of the unigrams that start with this node's characters.
-  int32_t word;    // The one that ends here, or kUnknown.
+  int32_t word;    // The one that ends here, kUnknown, or kNoWord after only punctuation.
 };
 
 struct LanguageModel {
-  enum Word : int32_t { kUnknown, kSentenceStart, kSentenceEnd };
+  enum Word : int32_t { kNoWord = -1, kUnknown, kSentenceStart, kSentenceEnd };
 
   BackoffTrie ngrams;
   Trie<LexiconNode> lexicon;
@@ -60,6 +61,8 @@ struct LanguageModel {
         gain += AddWord(state, ~symbol, 0, settings);
       } else if (symbol == Spellings::kBoundary) {
         gain += EndWord(state, settings);
+      } else if (symbol >= Spellings::kFirstPunctuation) {
+        gain += ReadPunctuation(state, symbol, settings);
       } else {
         if (state.spelled != kNoNode) state.spelled = lexicon.Child(state.spelled, symbol);
         ++state.letters;
@@ -88,7 +91,8 @@ struct LanguageModel {
   JAX_CTC_INLINE float MaxGain(int32_t label, const BeamSettings& settings) const {
     bool is_bounded = settings.lm_weight >= 0 && settings.unknown_penalty >= 0;
     for (int32_t place = 0, symbol; (symbol = spellings.At(label, place)) != 0; ++place) {
-      is_bounded &= symbol > 0 && symbol != Spellings::kBoundary;
+      is_bounded &=
+          symbol > 0 && symbol != Spellings::kBoundary && symbol < Spellings::kFirstPunctuation;
     }
     return is_bounded ? Max(settings.word_bonus, 0.0f) : kInfinity<float>;
   }
@@ -127,9 +131,24 @@ struct LanguageModel {
 
   JAX_CTC_INLINE float EndWord(TextState& state, const BeamSettings& settings) const {
     if (state.letters == 0) return 0;
-    const float gain = AddWord(state, SpelledWord(state), state.letters, settings);
+    const int32_t word = SpelledWord(state);
+    const float gain = word == kNoWord ? 0 : AddWord(state, word, state.letters, settings);
     state.spelled = kRoot;
     state.letters = 0;
+    return gain;
+  }
+
+  // A mark continues the word if a known one goes on with it, as "mr." does. Otherwise it ends
+  // the word, and starts the next if it can.
+  JAX_CTC_INLINE float ReadPunctuation(TextState& state, int32_t mark,
+                                       const BeamSettings& settings) const {
+    float gain = 0;
+    int32_t next = state.spelled == kNoNode ? kNoNode : lexicon.Child(state.spelled, mark);
+    if (next == kNoNode) {
+      gain = EndWord(state, settings);
+      next = lexicon.Child(kRoot, mark);
+    }
+    if (next != kNoNode) state.spelled = next, ++state.letters;
     return gain;
   }
 };

@@ -1,0 +1,200 @@
+"""The file of a saved language model. docs/language-models.md defines its format.
+
+Files stay with their users for good, so never change what a version means: add a version, and
+keep reading the older ones. The lexicon is only a cache, which has a version of its own.
+"""
+
+import json
+import os
+import secrets
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+
+from jax_ctc._lm import lexicon
+from jax_ctc._lm.ngram_table import COLUMNS, MARKERS, unigram_scores
+from jax_ctc._text.characters import from_bytes, to_bytes
+from jax_ctc._text.extra import text_extra
+from jax_ctc._text.pieces import BYTE_LETTERS, Convention, Layout
+from jax_ctc._text.tokenizer import Tokenizer
+from jax_ctc._text.vocabulary import Vocabulary
+
+FORMAT = "jax_ctc.NgramModel"
+VERSION = 1
+
+_LARGEST_SCORE = 1e30
+
+
+class StoredModel(NamedTuple):
+    """What an `NgramModel` is made from."""
+
+    ngrams: np.ndarray
+    words: np.ndarray
+    lexicon: np.ndarray
+    spellings: np.ndarray
+    counts: tuple[int, ...]
+    unit: lexicon.Unit
+    vocabulary: Vocabulary
+
+
+def pack_words(words: list[str]) -> np.ndarray:
+    return np.frombuffer(to_bytes("\n".join(words)), np.uint8)
+
+
+def write_model(path: str | os.PathLike[str], model: StoredModel) -> None:
+    with text_extra("Saving a model"):
+        from safetensors.numpy import save_file
+
+    tokens, blank, convention, tokenizer = model.vocabulary._parts
+    tensors = {name: getattr(model, name) for name in ("ngrams", "words", "lexicon", "spellings")}
+    if tokenizer:
+        tensors["tokenizer"] = np.frombuffer(tokenizer.data, np.uint8)
+    tensors = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    description = json.dumps(
+        {
+            "counts": model.counts,
+            "unit": model.unit,
+            "tables_version": lexicon.TABLES_VERSION,
+            "tokens": tokens,
+            "blank_id": blank,
+            "word_delimiter": convention.delimiter,
+            "layout": convention.layout,
+            "byte_letters": convention.byte_letters,
+            "silent": convention.silent,
+            "tokenizer": tokenizer and tokenizer.library,
+        }
+    )
+    metadata = {"format": FORMAT, "version": str(VERSION), "model": description}
+    metadata["checksum"] = _checksum(description, tensors)
+
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        scratch.touch(exist_ok=False)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    try:
+        usual_mode = scratch.stat().st_mode  # safetensors may make its file private.
+        save_file(tensors, scratch, metadata)
+        scratch.chmod(usual_mode)
+        if target.is_file():
+            shutil.copymode(target, scratch)
+        with scratch.open("rb") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def read_model(path: str | os.PathLike[str]) -> StoredModel:
+    with text_extra("Loading a model"):
+        from safetensors import SafetensorError, safe_open
+
+    path = os.fspath(path)
+    with open(path, "rb") as file:  # For Python's own errors, if it is missing or a folder.
+        if not file.read(1):
+            raise ValueError(f"{path} is empty.")
+    try:
+        with safe_open(path, "np") as file:
+            metadata = file.metadata() or {}
+            _check_version(path, metadata)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, TypeError) as error:
+        raise ValueError(
+            f"{path} is cut short, damaged or not a saved model: {error}. An ARPA file goes to "
+            "`NgramModel.from_arpa`."
+        ) from error
+    try:
+        description = metadata["model"]
+        _require(_checksum(description, tensors) == metadata["checksum"], "its checksum")
+        return _restore(json.loads(description), tensors)
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is damaged: {reason}. Copy it or build it again.") from error
+
+
+def _check_version(path: str, metadata: dict[str, str]) -> None:
+    if metadata.get("format") != FORMAT:
+        raise ValueError(f"{path} is a safetensors file, but not one that `NgramModel.save` wrote.")
+    if metadata.get("version") != str(VERSION):
+        raise ValueError(
+            f"{path} has format version {metadata.get('version')}, and this release reads version "
+            f"{VERSION}. Upgrade jax_ctc to open a file from a newer release."
+        )
+
+
+def _checksum(description: str, tensors: dict[str, np.ndarray]) -> str:
+    with text_extra("A saved model"):
+        import xxhash
+
+    digest = xxhash.xxh3_64(description.encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _require(holds: Any, subject: str) -> None:
+    if not holds:
+        raise ValueError(f"{subject} is wrong")
+
+
+def _restore(description: dict[str, Any], tensors: dict[str, np.ndarray]) -> StoredModel:
+    """Checks shapes and scores. The kernels clamp every link that they follow."""
+    vocabulary = _restore_vocabulary(description, tensors)
+    counts, unit = tuple(description["counts"]), description["unit"]
+    _require(all(type(count) is int for count in counts), "a count")
+    _require(unit in get_args(lexicon.Unit), "its unit")
+    words = tensors["words"]
+    _require(words.dtype == np.uint8 and words.ndim == 1, "the list of words")
+    word_count = 1 + int(np.count_nonzero(words == ord("\n")))
+    ngrams = _table(tensors, "ngrams", rows=2 + max(word_count, len(MARKERS)), columns=len(COLUMNS))
+    _require(len(unigram_scores(ngrams)) == word_count > len(MARKERS), "the number of words")
+    # Read as floats, the integer columns are small too, and whole rows are much the fastest.
+    _require(_is_bounded(ngrams.view(np.float32)), "a score")
+
+    if description["tables_version"] == lexicon.TABLES_VERSION:
+        trie = _table(tensors, "lexicon", rows=2, columns=4)
+        spellings = _table(tensors, "spellings", rows=len(vocabulary))
+        _require(_is_bounded(trie[:, 2].view(np.float32)), "a word's mass")
+        _require(len(spellings) == len(vocabulary), "the number of spellings")
+    else:
+        listed = from_bytes(words.tobytes()).split("\n")
+        trie, spellings = lexicon.Lexicon(listed, unigram_scores(ngrams), vocabulary).tables(unit)
+    return StoredModel(ngrams, words, trie, spellings, counts, unit, vocabulary)
+
+
+def _table(tensors: dict[str, np.ndarray], name: str, rows: int, columns: int = 0) -> np.ndarray:
+    table = tensors[name]
+    is_table = table.dtype == np.int32 and table.ndim == 2 and table.size
+    _require(is_table and len(table) >= rows and columns in (0, table.shape[1]), f"`{name}`")
+    return table
+
+
+def _is_bounded(scores: np.ndarray) -> bool:
+    return bool(scores.min() > -_LARGEST_SCORE and scores.max() < _LARGEST_SCORE)
+
+
+def _restore_vocabulary(description: dict[str, Any], tensors: dict[str, np.ndarray]) -> Vocabulary:
+    tokens, blank = tuple(description["tokens"]), description["blank_id"]
+    convention = Convention(
+        description["word_delimiter"],
+        description["layout"],
+        description["byte_letters"],
+        tuple(description["silent"]),
+    )
+    library = description["tokenizer"]
+    _require(
+        all(type(token) is str for token in tokens)
+        and all(type(label) is int and 0 <= label < len(tokens) for label in convention.silent)
+        and type(blank) is int
+        and blank in convention.silent
+        and isinstance(convention.delimiter, str | None)
+        and convention.layout in get_args(Layout)
+        and convention.byte_letters in (None, *BYTE_LETTERS)
+        and library in (None, "tokenizers", "sentencepiece"),
+        "its vocabulary",
+    )
+    tokenizer = Tokenizer(library, tensors["tokenizer"].tobytes()) if library else None
+    return Vocabulary._from_parts(tokens, blank, convention, tokenizer)
