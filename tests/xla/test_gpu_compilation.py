@@ -142,7 +142,7 @@ def test_its_gradient(mesh, name):
     check(program, case.gradient_calls, B * T * V // mesh.size, may_transpose=case.plain_gradient)
 
 
-def test_the_digits_example_s_train_step(mesh, card):
+def test_the_digits_example_s_train_step(mesh, card, default_promotion):
     import optax
     from flax import nnx
 
