@@ -164,11 +164,43 @@ def check_logits(logits: Any, logit_lengths: Any, blank_id: Any) -> tuple[Array,
     """The logits, their lengths and the blank's index."""
     logits = check_floats(logits, "logits", "T, V")
     blank = check_blank(blank_id, logits.shape[-1])
-    return (
-        logits,
-        check_frame_lengths(logit_lengths, "logit_lengths", "logits", logits.shape),
-        blank,
-    )
+    lengths = check_frame_lengths(logit_lengths, "logit_lengths", "logits", logits.shape)
+    refuse_probabilities(logits, lengths)
+    return logits, lengths, blank
+
+
+def refuse_probabilities(logits: Any, lengths: Any) -> None:
+    """Refuses concrete `[..., T, V]` logits if each frame that counts is a distribution.
+
+    One frame clears nearly all logits. One-hot frames pass, since they are made up.
+    """
+    if not (is_concrete(logits) and is_concrete(lengths) and logits.size):
+        return
+    if isinstance(logits, np.ndarray):
+        first = logits[(0,) * (logits.ndim - 1)]
+    else:
+        with jax.ensure_compile_time_eval():
+            first = jax.device_get(_first_frame(logits.addressable_data(0)))
+    if not 0 <= first[0] <= 1 or not _are_distributions(first):
+        return
+    values, lengths = jax.device_get((logits, lengths))
+    frames = values[np.arange(values.shape[-2]) < np.asarray(lengths)[..., None]]
+    if _are_distributions(frames) and ((frames > 0) & (frames < 1)).any():
+        raise ValueError(
+            "`logits` holds probabilities: every frame is non-negative and sums to 1. Pass their "
+            "logarithm, `jnp.log(probabilities)`, or the model's output before its softmax."
+        )
+
+
+@jax.jit
+def _first_frame(logits: Array) -> Array:
+    return logits.reshape(-1, logits.shape[-1])[0]
+
+
+def _are_distributions(frames: np.ndarray) -> bool:
+    if not ((frames >= 0) & (frames <= 1)).all():
+        return False
+    return bool((np.abs(frames.sum(-1, dtype=np.float64) - 1) < 0.02).all())
 
 
 def check_labels(
