@@ -86,7 +86,7 @@ def forced_align(
     inputs, options = check_arguments(
         logits, labels, logit_lengths, label_lengths, blank_id, normalize, merge_repeated
     )
-    _checks.refuse_probabilities(inputs.logits, inputs.logit_lengths)
+    _checks.refuse_probabilities(*inputs[:2])
     return _align(inputs, options, _checks.check_backend(backend))
 
 
