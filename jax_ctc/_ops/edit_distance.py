@@ -97,7 +97,7 @@ _operation = Operation(
         lambda *_: [Result(CLIP, (), jnp.int32)] * len(Edits._fields),
         clips_from="hypothesis_lengths",
     ),
-    platforms={"cpu": KERNEL, "cuda": PLAIN, "other": PLAIN},
+    platforms={"cpu": KERNEL, "cuda": KERNEL, "other": PLAIN},
     plain=lambda _, *rows: plain.edits(*rows),
 )
 

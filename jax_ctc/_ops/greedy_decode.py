@@ -72,7 +72,7 @@ def _hypotheses(_: GreedyOptions, clip: Operands) -> list[Result]:
 _operation = Operation(
     "greedy_decode",
     Signature({"logits": CLIP, "logit_lengths": CLIP}, _hypotheses),
-    platforms={"cpu": KERNEL, "cuda": PLAIN, "other": PLAIN},
+    platforms={"cpu": KERNEL, "cuda": KERNEL, "other": PLAIN},
     plain=plain.decode,
 )
 

@@ -28,7 +28,7 @@ from jax_ctc._xla import (
 )
 
 INPUTS = {"logits": CLIP, "logit_lengths": CLIP, "labels": ROW, "label_lengths": ROW}
-_SAVED = {"losses": ROW, "frame_stats": CLIP, "checkpoints": ROW}
+_SAVED = {"losses": ROW, "frame_stats": CLIP, "checkpoints": ROW, "label_logits": ROW}
 _PLATFORMS = {"cpu": KERNEL, "cuda": KERNEL, "other": PLAIN}
 
 
@@ -43,7 +43,7 @@ def _saved(options: LossOptions, clip: Operands) -> list[Result]:
     frames, words = clip.logits.shape[0], real_dtype(clip.logits.dtype).itemsize // 4
     stats = Result(CLIP, (frames, len(FrameStats._fields) * words), jnp.uint32)
     occupancy = Result(ROW, (frames, (clip.labels.shape[-1] + 1) * words), jnp.uint32)
-    return [*_losses(options, clip), stats, occupancy]
+    return [*_losses(options, clip), stats, occupancy, Result(ROW, (0,), jnp.uint32)]
 
 
 def _gradient(_: LossOptions, clip: Operands) -> list[Result]:
@@ -54,7 +54,8 @@ def _plain_forward(options: LossOptions, *inputs: Any) -> list[Array]:
     losses, saved = plain.forward(options, *inputs)
     if options.saves_occupancy:
         stats = jnp.stack(saved.stats, -1)
-        return [losses, stats.view(jnp.uint32), saved.occupancy.view(jnp.uint32)]
+        no_logits = jnp.zeros((*losses.shape, 0), jnp.uint32)
+        return [losses, stats.view(jnp.uint32), saved.occupancy.view(jnp.uint32), no_logits]
     # The backward pass recomputes, so nothing reads these zeros and XLA drops them.
     _, *unused = _saved(options, Operands(**dict(zip(INPUTS, inputs, strict=True))))
     shapes = [losses.shape + x.shape if x.kind is ROW else x.shape for x in unused]
@@ -62,7 +63,7 @@ def _plain_forward(options: LossOptions, *inputs: Any) -> list[Array]:
 
 
 def _plain_backward(options: LossOptions, *operands: Any) -> list[Array]:
-    logits, length, labels, label_lengths, losses, stats, occupancy, cotangents = operands
+    logits, length, labels, label_lengths, losses, stats, occupancy, _, cotangents = operands
     saved = None
     if options.saves_occupancy:
         saved = plain.Saved(FrameStats(*stats.view(losses.dtype).T), occupancy.view(losses.dtype))
@@ -71,7 +72,7 @@ def _plain_backward(options: LossOptions, *operands: Any) -> list[Array]:
 
 
 def _plain_tangent(options: LossOptions, *operands: Any) -> list[Array]:
-    logits, length, labels, label_lengths, losses, _, _, direction = operands
+    logits, length, labels, label_lengths, losses, *_, direction = operands
     return [plain.tangents(options, logits, length, labels, label_lengths, losses, direction)]
 
 

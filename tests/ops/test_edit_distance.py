@@ -8,8 +8,6 @@ from jax.experimental import checkify
 from jax_ctc import debug_checks, edit_distance
 from jax_ctc._ops.edit_distance import count_edits
 
-both_backends = pytest.mark.parametrize("backend", ["native", "jax"])
-
 
 def expected(hypothesis, reference):
     """The whole table, and a walk back that prefers an insertion and then a deletion."""
@@ -47,13 +45,11 @@ def corrupt(rng, reference, rate, classes):
     return np.insert(kept, places, rng.integers(0, classes, len(places)))
 
 
-@both_backends
 @given(*[st.lists(st.sampled_from([0, 1, 2, 2**31 - 2]), max_size=12)] * 2)
 def test_short_rows(backend, hypothesis, reference):
     check(backend, hypothesis, reference, 12)
 
 
-@both_backends
 @pytest.mark.parametrize("classes", [2, 30, 10**9])
 def test_rows_around_word_boundaries(backend, classes):
     rng = np.random.default_rng(classes)
@@ -78,6 +74,13 @@ def test_rows_too_long_to_store_every_move(hypothesis_length, rate):
     check("native", corrupt(rng, reference, rate, 9)[:hypothesis_length], reference, 5000)
 
 
+@pytest.mark.parametrize("length", [2047, 2048, 2049, 4101])
+def test_references_around_a_gpu_blocks_rows(backend, length):
+    rng = np.random.default_rng(length)
+    reference = rng.integers(0, 5, length)
+    check(backend, corrupt(rng, reference[-61:], 0.2, 5), reference, 4101)
+
+
 def test_checkpoints_within_checkpoints():
     reference = np.arange(70_000)
     hypothesis = np.concatenate([reference[33_000:], reference[:33_000] + 70_000])
@@ -98,7 +101,6 @@ def test_agrees_with_rapidfuzz_on_a_large_batch():
     assert edit_distance(*rows).distance.tolist() == list(map(distance, *rows.tolist()))
 
 
-@both_backends
 @pytest.mark.parametrize(("batch", "ours", "theirs"), [(0, 2, 3), (2, 0, 3), (2, 3, 0), (2, 0, 0)])
 def test_empty_arrays(backend, batch, ours, theirs):
     rows = [(np.ones((batch, n), np.int32), np.full(batch, n, np.int32)) for n in (ours, theirs)]
@@ -116,7 +118,6 @@ def test_broadcasting_and_vmap():
         assert edits.insertions.tolist() == [[0, 1], [0, 0]]
 
 
-@both_backends
 def test_traced_bad_rows_are_minus_one(backend):
     rows = np.int32([[1, 2], [1, 2], [-1, 2], [2**31 - 1, 2], [1, -1]]), np.int32([3, -1, 2, 2, 1])
     good = np.ones((5, 2), np.int32), np.ones(5, np.int32)

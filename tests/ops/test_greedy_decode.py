@@ -12,13 +12,6 @@ from jax_ctc import Hypotheses, ctc_loss, edit_distance, greedy_decode
 from jax_ctc._ops.greedy_decode import GreedyOptions, decode
 
 
-@pytest.fixture(scope="module")
-def backend(kernels, backend):
-    if kernels == "stand-in":
-        pytest.skip("GPUs run the plain-JAX version, which has its own turn")
-    return backend
-
-
 def expected(logits, lengths, blank_id, merge_repeated):
     shape = logits.shape[:2]
     labels, starts, ends = np.full((3, *shape), -1)

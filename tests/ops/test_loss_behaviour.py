@@ -10,11 +10,12 @@ from loss_checks import assert_accurate, loss_and_gradient
 from jax_ctc import ctc_loss, ctc_posteriors
 
 FRAMES, WIDTH, CLASSES = 24, 6, 10
+MANY_CLASSES = 151  # With these, a GPU works on a copy of the labels' logits.
 
 
-@pytest.fixture
-def batch():
-    logits, labels, _, _ = oracle.random_batch(0, 3, FRAMES, WIDTH, CLASSES)
+@pytest.fixture(params=[CLASSES, MANY_CLASSES])
+def batch(request):
+    logits, labels, _, _ = oracle.random_batch(0, 3, FRAMES, WIDTH, request.param)
     return [logits, labels, np.array([24, 19, 20], np.int32), np.array([6, 4, 5], np.int32)]
 
 
@@ -50,7 +51,7 @@ def test_empty_axes(backend, shape):
 @pytest.mark.parametrize("normalize", [True, False])
 @pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min])
 def test_masked_classes(backend, batch, mask, normalize):
-    batch[0][np.random.default_rng(0).random(batch[0].shape) < 0.15] = mask
+    batch[0][np.random.default_rng(1).random(batch[0].shape) < 0.15] = mask
     losses, gradient = assert_accurate(batch, backend, normalize=normalize)
     assert np.isfinite(losses).all()
     assert not gradient[batch[0] == mask].any()
@@ -109,7 +110,7 @@ BAD_ROWS = {
     "all -inf": (0, (1, 7), -np.inf),
     "blank label": (1, (1, 3), 0),
     "negative label": (1, (1, 0), -1),
-    "label too large": (1, (1, 2), CLASSES),
+    "label too large": (1, (1, 2), MANY_CLASSES),
     "huge label": (1, (1, 2), 2**31 - 1),
     "negative frames": (2, 1, -1),
     "too many frames": (2, 1, FRAMES + 1),
@@ -186,6 +187,16 @@ def test_same_bits_alone_in_company_and_again(backend, classes):
     if backend == "native":
         alone = loss_and_gradient(*(x[:1] for x in batch), backend=backend)
         np.testing.assert_equal([x[0] for x in alone], [x[0] for x in together])
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_same_bits_wherever_a_row_lies_in_memory(kernels, dtype):
+    if kernels == "jax":
+        pytest.skip("XLA chooses the order of its own sums")
+    logits, *rest = oracle.random_batch(2, 1, 19, 5, 301, ragged=False)
+    copies = [np.repeat(x, 8, 0) for x in (logits.astype(dtype), *rest)]
+    for values in loss_and_gradient(*copies, backend="native"):
+        assert (values == values[0]).all()
 
 
 def test_posteriors_sum_to_one_on_real_frames(backend, batch):

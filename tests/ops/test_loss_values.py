@@ -79,6 +79,17 @@ def test_widths_around_a_block_with_barely_enough_frames(backend, width):
     assert_accurate((logits, labels, np.array([width, width + 5]), np.full(2, width)), backend)
 
 
+@pytest.mark.parametrize("classes", [300, 900])
+def test_an_nbest_list_that_uses_hundreds_of_classes(backend, classes):
+    logits, labels, *_ = oracle.random_batch(7, 6, 170, 140, classes, ragged=False)
+    counts, weights = np.array([140, 3, 0, 129, 128, 77]), np.float32([1, -2, 0.5, 3, 0, 1])
+    rows = labels, np.array([165]), counts
+    losses, gradient = loss_and_gradient(logits[:1], *rows, cotangents=weights, backend=backend)
+    alone = oracle.loss_and_gradient(logits[[0] * 6], labels, np.full(6, 165), counts)
+    np.testing.assert_allclose(losses, alone[0], rtol=1e-6)
+    np.testing.assert_allclose(gradient[0], np.tensordot(weights, alone[1], 1), atol=5e-5)
+
+
 def test_frame_counts_around_every_chunk(backend):
     logits, labels, *_ = oracle.random_batch(3, 51, 50, 6, 12, blank_id=5)
     frames = np.arange(51)
@@ -86,7 +97,7 @@ def test_frame_counts_around_every_chunk(backend):
 
 
 @pytest.mark.parametrize(
-    "classes", [2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 256, 257, 513, 8192, 8193]
+    "classes", [2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 128, 129, 157, 158, 257, 1025, 8193]
 )
 def test_class_counts_around_every_vector_and_table(backend, classes):
     for width in (2, 14):  # Few and many of the classes in use.
@@ -94,7 +105,7 @@ def test_class_counts_around_every_vector_and_table(backend, classes):
         assert_accurate((logits, labels, frames, np.array([width, 1])), backend, blank_id=-1)
 
 
-@pytest.mark.parametrize("classes", [3, 24, 101])
+@pytest.mark.parametrize("classes", [3, 24, 101, 301, 1040])
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
 def test_half_precision_rounds_only_the_gradient(backend, dtype, classes):
     logits, *rest = oracle.random_batch(4, 3, 40, 12, classes, scale=3)

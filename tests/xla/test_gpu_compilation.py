@@ -47,8 +47,10 @@ CASES = {
     "forced_align": Case(jax_ctc.forced_align, {"forced_align"}),
     "beam_search": Case(lambda logits, _: jax_ctc.beam_search(logits), {"beam_search"}),
     "beam_search_step": Case(stepped, {"beam_search_step"}),
-    "greedy_decode": Case(lambda logits, _: jax_ctc.greedy_decode(logits), set()),
-    "edit_distance": Case(lambda _, labels: jax_ctc.edit_distance(labels, labels[:, 1:]), set()),
+    "greedy_decode": Case(lambda logits, _: jax_ctc.greedy_decode(logits), {"greedy_decode"}),
+    "edit_distance": Case(
+        lambda _, labels: jax_ctc.edit_distance(labels, labels[:, 1:]), {"edit_distance"}
+    ),
     "sequence_conv": Case(convolved, set(), set()),
 }
 

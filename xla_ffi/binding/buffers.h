@@ -66,7 +66,10 @@ inline const Size kLabelWidth = Axis(2, -1);  // U
 inline const Size kIsFloat64(Size::Kind::kLogitsAreFloat64,
                              {});  // 1 for float64 logits, and otherwise 0.
 
-// sizeof(T<Real>), where Real is the type that arithmetic on the logits is done in.
+// sizeof(Real), where Real is the type that arithmetic on the logits is done in.
+inline const Size kRealBytes = sizeof(float) * (1 + kIsFloat64);
+
+// sizeof(T<Real>)
 template <template <class> class T>
 Size SizeOf() {
   return sizeof(T<float>) + kIsFloat64 * (sizeof(T<double>) - sizeof(T<float>));
@@ -84,7 +87,7 @@ inline Buffer PerRow(const char* name, const Size& bytes) { return {name, true, 
 
 inline const Buffer kFrameStats = PerClip("frame statistics", kFrames* SizeOf<FrameStats>());
 
-// A buffer's data, which converts to a pointer of any type.
+// A buffer's data, which converts to a pointer of any type. It is null if the buffer is empty.
 struct Memory {
   void* data;
 

@@ -62,16 +62,18 @@ Array Call::Result(int index, const char* name) const {
 }
 
 Memory Call::Operand(int index, const Buffer& buffer, int64_t rows) const {
-  return {Operand(index, buffer.name).Bytes(TotalBytes(buffer, rows))};
+  return MemoryOf(Operand(index, buffer.name), buffer, rows);
 }
 
 Memory Call::Result(int index, const Buffer& buffer, int64_t rows) const {
-  return {Result(index, buffer.name).Bytes(TotalBytes(buffer, rows))};
+  return MemoryOf(Result(index, buffer.name), buffer, rows);
 }
 
-int64_t Call::TotalBytes(const Buffer& buffer, int64_t rows) const {
+Memory Call::MemoryOf(const Array& array, const Buffer& buffer, int64_t rows) const {
   // Every operation's second operand has one length for each clip.
-  return (buffer.per_row ? rows : Operand(1, "lengths").Count()) * Evaluate(buffer.bytes);
+  const int64_t count = buffer.per_row ? rows : Operand(1, "lengths").Count();
+  const int64_t bytes = count * Evaluate(buffer.bytes);
+  return {bytes > 0 ? array.Bytes(bytes) : nullptr};
 }
 
 int64_t Call::Evaluate(const Size& size) const {

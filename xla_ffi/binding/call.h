@@ -74,7 +74,7 @@ class Call {
   template <class T>
   T Attribute(const char* name) const;
   int64_t Evaluate(const Size& size) const;
-  int64_t TotalBytes(const Buffer& buffer, int64_t rows) const;
+  Memory MemoryOf(const Array& array, const Buffer& buffer, int64_t rows) const;
 
   ffi::RemainingArgs operands_;
   ffi::RemainingRets results_;

@@ -13,8 +13,11 @@ using CheckpointPair = Pair<Wide<Real>>;
 inline const Buffer kLossCheckpoints =
     PerRow("checkpoints", CheckpointPairsPerRow(kFrames, kLabelWidth) * SizeOf<CheckpointPair>());
 
+inline const Buffer kLabelLogits =
+    PerRow("label logits", LabelLogitsPerRow(kFrames, kClasses, kLabelWidth) * kRealBytes);
+
 // What the forward pass saves for the backward pass. JAX needs its size before a device is chosen.
-inline const std::array kLossSaved = {kFrameStats, kLossCheckpoints};
+inline const std::array kLossSaved = {kFrameStats, kLossCheckpoints, kLabelLogits};
 inline const bool kLossSavedIsDeclared = DeclareBuffers("loss_saved", kLossSaved);
 
 inline LossProblem ReadLossInputs(const Call& call) {
@@ -26,7 +29,7 @@ inline LossProblem ReadLossInputs(const Call& call) {
   return problem;
 }
 
-// (logits, logit_lengths, labels, label_lengths) -> (losses, stats[, checkpoints])
+// (logits, logit_lengths, labels, label_lengths) -> (losses, stats[, checkpoints, label logits])
 // The loss alone saves nothing, so its workspace must begin with kFrameStats.
 inline LossProblem ReadForwardCall(const Call& call, bool has_checkpoints) {
   LossProblem problem = ReadLossInputs(call);
@@ -34,20 +37,24 @@ inline LossProblem ReadForwardCall(const Call& call, bool has_checkpoints) {
     problem.losses = call.Result(0, "losses").Data<RealFor<Storage>>(problem.Rows());
   });
   problem.stats = call.Result(1, kFrameStats, problem.Rows());
-  if (has_checkpoints) problem.checkpoints = call.Result(2, kLossCheckpoints, problem.Rows());
+  if (has_checkpoints) {
+    problem.checkpoints = call.Result(2, kLossCheckpoints, problem.Rows());
+    problem.label_logits = call.Result(3, kLabelLogits, problem.Rows());
+  }
   return problem;
 }
 
-// (logits, logit_lengths, labels, label_lengths, losses, stats, checkpoints, cotangents)
-// -> gradient
+// (logits, logit_lengths, labels, label_lengths, losses, stats, checkpoints, label logits,
+// cotangents) -> gradient
 inline LossProblem ReadBackwardCall(const Call& call) {
   LossProblem problem = ReadLossInputs(call);
   problem.stats = call.Operand(5, kFrameStats, problem.Rows());
   problem.checkpoints = call.Operand(6, kLossCheckpoints, problem.Rows());
+  problem.label_logits = call.Operand(7, kLabelLogits, problem.Rows());
   const Logits& logits = problem.logits;
   VisitStorage(logits.type, [&]<class Storage>() {
     problem.losses = call.Operand(4, "losses").Data<RealFor<Storage>>(problem.Rows());
-    problem.cotangents = call.Operand(7, "cotangents").Data<RealFor<Storage>>(problem.Rows());
+    problem.cotangents = call.Operand(8, "cotangents").Data<RealFor<Storage>>(problem.Rows());
     problem.gradient =
         call.Result(0, "gradient").Data<Storage>(logits.clips * logits.frames * logits.classes);
   });

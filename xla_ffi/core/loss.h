@@ -27,16 +27,28 @@ JAX_CTC_INLINE Count CheckpointPairsPerRow(Count frames, Count label_width) {
   return CeilDiv(frames, kChunkFrames) * CheckpointPairs(label_width);
 }
 
+// A GPU reads frames of up to this many classes whole, whichever of them the labels use.
+inline constexpr int kFewClasses = 128;
+
+// A GPU keeps a copy of the blank's and the labels' logits, if that is much smaller than the cache
+// lines that hold them. This is the number of logits in it, or 0.
+template <class Count>
+JAX_CTC_INLINE Count LabelLogitsPerRow(Count frames, Count classes, Count label_width) {
+  const Count is_kept = Min(classes / (kFewClasses + 2 * (label_width + 1)), Count{1});
+  return is_kept * frames * (label_width + 1);
+}
+
 struct LossProblem {
   Logits logits;
   Labels labels;
   bool normalize;
   bool merge_repeated;
 
-  // The forward pass writes these three and the backward pass reads them.
-  void* losses;       // Real[rows]
-  void* stats;        // FrameStats<Real>[clips, T]
-  void* checkpoints;  // Pair<Wide<Real>>[rows, chunks, CheckpointPairs]; null for the loss alone
+  // The forward pass writes these four and the backward pass reads them.
+  void* losses;        // Real[rows]
+  void* stats;         // FrameStats<Real>[clips, T]
+  void* checkpoints;   // Pair<Wide<Real>>[rows, chunks, CheckpointPairs]; null for the loss alone
+  void* label_logits;  // See LabelLogitsPerRow. Null if there are none.
 
   const void* cotangents;  // Real[rows]
   void* gradient;          // Typed and laid out like the logits.
@@ -56,10 +68,6 @@ struct LossProblem {
   JAX_CTC_INLINE Pair<Wide<Real>>* Checkpoints(int64_t row) const {
     return static_cast<Pair<Wide<Real>>*>(checkpoints) +
            row * CheckpointPairsPerRow(logits.frames, labels.width);
-  }
-  template <class Real>
-  JAX_CTC_INLINE int64_t CheckpointBytes() const {
-    return Rows() * CheckpointPairsPerRow(logits.frames, labels.width) * sizeof(Pair<Wide<Real>>);
   }
   template <class Storage>
   JAX_CTC_INLINE Storage* Gradient(int64_t clip, int64_t t) const {

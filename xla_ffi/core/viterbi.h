@@ -11,17 +11,13 @@ namespace jax_ctc {
 // Adding this rounds a logit to a multiple of 2^-28, which leaves a float32 above 2^-5 as it is.
 // Doubles add such multiples exactly down to -2^25, past kImpossibleNats. So sums never drift, and
 // every backend sees the same ties.
-inline constexpr double kGridMagic = 0x1.8p24;
+inline constexpr int kGridBits = 28;
+inline constexpr double kGridMagic = 3 << (kMantissaBits<double> - 1 - kGridBits);
 
 // What a frame adds to the score of a state. `R` is double or a vector of doubles.
 template <class R>
 JAX_CTC_INLINE R ScoreBelowPeak(R logit, double peak) {
   return (logit + kGridMagic) - (peak + kGridMagic);
-}
-
-// The scores of pair u before the first frame.
-JAX_CTC_INLINE Pair<double> InitialScores(int64_t u) {
-  return {u == 0 ? 0 : -kInfinity<double>, -kInfinity<double>};
 }
 
 // A pair's scores one frame later. `left` is label u - 1.
@@ -36,7 +32,8 @@ JAX_CTC_INLINE Pair<R> BestStep(Pair<R> pair, R left, Mask may_skip, bool merge_
 
 // How many states the best path into each state of a pair advances in that step: 0, 1 or 2.
 // A tie goes to the shorter move. Traced from the end, that puts each label as early as it can be.
-JAX_CTC_INLINE Pair<int> BestMoves(Pair<double> pair, double left, bool may_skip,
+template <class Score>
+JAX_CTC_INLINE Pair<int> BestMoves(Pair<Score> pair, Score left, bool may_skip,
                                    bool merge_repeated) {
   const bool from_left = left > pair.blank;
   const bool skips = from_left & may_skip;

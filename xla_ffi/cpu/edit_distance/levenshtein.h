@@ -11,14 +11,9 @@
 #include <cstdlib>
 #include <vector>
 
-#include "core/lanes.h"
+#include "core/edit_distance.h"
 
 namespace jax_ctc::cpu {
-
-struct Edits {
-  int64_t substitutions = 0, insertions = 0, deletions = 0;
-  int64_t distance() const { return substitutions + insertions + deletions; }
-};
 
 // Keeps its buffers between rows, so that short rows allocate nothing.
 class EditCounter {
@@ -146,7 +141,7 @@ class EditCounter {
     for (int64_t row = 0; row < rows; ++row) matches[tokens[row]] = 0;
   }
 
-  // Ties go to an insertion, then to a deletion, as in the plain-JAX version.
+  // Ties go to an insertion, then to a deletion.
   void WalkStripe(int64_t stripe, const Moves* moves) {
     const int64_t top = stripe * kStripe, first = FirstColumn(stripe);
     int64_t row = row_, column = EndColumn(stripe), substitutions = 0, diagonals = 0;

@@ -36,7 +36,7 @@ struct Chunk {
     std::copy(Checkpoint(index) + first, Checkpoint(index) + reached, to);
     const Scores unreachable = Splat<Scores>(kUnreachable);
     std::fill(to + (reached - first), to + (last - first), PairVector{unreachable, unreachable});
-    if (index == 0 && first == 0) to->blank[0] = InitialScores(0).blank;
+    if (index == 0 && first == 0) to->blank[0] = 0;
   }
 
   Run Select(PairVector* scores, int64_t first, int64_t last, ChunkEmissions& emissions) const {

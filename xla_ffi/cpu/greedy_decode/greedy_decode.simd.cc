@@ -133,7 +133,7 @@ void Collapse(const GreedyProblem& problem, int64_t clip, Scratch& scratch) {
   totals[0] = 0;
   for (int32_t t = 0; t < frames; ++t) {
     const int32_t label = labels[t];
-    const bool closes = !merge | (t + 1 == frames || labels[t + 1] != label);
+    const bool closes = EndsRun(labels, t, frames, merge);
     totals[t + 1] = totals[t] + 1 / (1 + stats[t].others);
     labels[count] = label;
     starts[count] = start;

@@ -1,6 +1,6 @@
 #include "binding/beam_search_call.h"
 #include "cuda/beam_search/beam_search.h"
-#include "cuda/frames/frames.h"
+#include "cuda/frames/normalize.h"
 #include "cuda/runtime/handler.h"
 
 namespace jax_ctc::cuda {

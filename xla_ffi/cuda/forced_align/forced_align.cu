@@ -9,31 +9,33 @@
 namespace jax_ctc::cuda {
 namespace {
 
-constexpr int kSweepThreads = 1024, kTraceThreads = 256;
+constexpr int kSweepThreads = 512, kTraceThreads = 256;
 constexpr int kTileStride = kSweepThreads - kAlignChunkFrames;
 // Frames whose logits are fetched together, and whose moves share a word.
 constexpr int kGroupFrames = 8, kMoveBits = 4;
 static_assert(kAlignChunkFrames % kGroupFrames == 0 && kAlignChunkFrames + 2 <= kTraceThreads);
 
-template <int kThreads>
+template <class Real>
 struct StepShared {
-  double lefts[2][kThreads + 1];  // The label left of each thread. Odd and even frames alternate.
-  double peaks[kAlignChunkFrames];
-  double blanks[kAlignChunkFrames];
+  Score lefts[2]
+             [kSweepThreads + 1];  // The label left of each thread. Odd and even frames alternate.
+  GridLogit<Real> peaks[kAlignChunkFrames];
+  Score blanks[kAlignChunkFrames];
 };
 
+// Followed in shared memory by the moves: a word for each group of frames and each thread.
+template <class Real>
 struct TraceShared {
-  StepShared<kTraceThreads> step;
-  uint32_t moves[kAlignChunkFrames / kGroupFrames][kTraceThreads];
+  StepShared<Real> step;
   double by_warp[kTraceThreads / kWarp];
   uint32_t state;
 };
 
 // This thread's pair u of a valid row.
-template <class Storage>
+template <class Storage, class Real = RealFor<Storage>>
 class PairSearch {
  public:
-  JAX_CTC_DEVICE PairSearch(const AlignProblem& problem, Pair<double>* checkpoints, int64_t row,
+  JAX_CTC_DEVICE PairSearch(const AlignProblem& problem, Pair<Score>* checkpoints, int64_t row,
                             int u)
       : problem_(problem),
         checkpoints_(checkpoints + row * AlignCheckpointsPerRow(problem)),
@@ -47,7 +49,8 @@ class PairSearch {
   }
 
   JAX_CTC_DEVICE void RestoreBefore(int chunk) {
-    scores = chunk > 0 && exists_ ? Checkpoint(chunk - 1) : InitialScores(u_);
+    scores = {u_ == 0 ? 0 : kUnreachable, kUnreachable};
+    if (chunk > 0 && exists_) scores = Checkpoint(chunk - 1);
   }
   JAX_CTC_DEVICE void SaveAfter(int chunk) const {
     if (exists_) Checkpoint(chunk) = scores;
@@ -55,10 +58,10 @@ class PairSearch {
 
   // Takes the whole block through the first `frames` frames of a chunk. With `kKeep`, leaves each
   // thread's moves in `moves`.
-  template <bool kKeep, int kThreads>
-  JAX_CTC_DEVICE void Advance(int chunk, int frames, StepShared<kThreads>& shared,
-                              uint32_t (*moves)[kThreads] = nullptr) {
+  template <bool kKeep>
+  JAX_CTC_DEVICE void Advance(int chunk, int frames, uint32_t* moves = nullptr) {
     if (frames == 0) return;
+    StepShared<Real>& shared = *Shared<StepShared<Real>>();
     const Logits& logits = problem_.logits;
     const int begin = chunk * kAlignChunkFrames;
     const Storage* const column = logits.Frame<Storage>(clip_, begin) + class_;
@@ -71,17 +74,23 @@ class PairSearch {
     };
     fetch(0);
     for (int t = threadIdx.x; t < frames; t += blockDim.x) {
-      const double peak = problem_.Stats<RealFor<Storage>>(clip_)[begin + t].peak;
+      const auto peak = GridLogit<Real>::Of(problem_.Stats<Real>(clip_)[begin + t].peak);
       shared.peaks[t] = peak;
-      shared.blanks[t] = ScoreBelowPeak<double>(
-          Widen(logits.Frame<Storage>(clip_, begin + t)[logits.blank]), peak);
+      shared.blanks[t] =
+          GridLogit<Real>::Of(Widen(logits.Frame<Storage>(clip_, begin + t)[logits.blank]))
+              .Below(peak);
     }
-    if (threadIdx.x < 2) shared.lefts[threadIdx.x][0] = -kInfinity<double>;
+    if (threadIdx.x < 2) shared.lefts[threadIdx.x][0] = kUnreachable;
+    __syncthreads();
 
     for (int from = 0; from < frames; from += kGroupFrames) {
-      Storage group[kGroupFrames];
+      Pair<Score> emissions[kGroupFrames];
 #pragma unroll
-      for (int i = 0; i < kGroupFrames; ++i) group[i] = upcoming[i];
+      for (int i = 0; i < kGroupFrames; ++i) {
+        const int t = Min(from + i, frames - 1);
+        emissions[i] = {shared.blanks[t],
+                        GridLogit<Real>::Of(Widen(upcoming[i])).Below(shared.peaks[t])};
+      }
       fetch(from + kGroupFrames);
       uint32_t packed = 0;
 #pragma unroll
@@ -89,29 +98,28 @@ class PairSearch {
         if (from + i >= frames) break;
         shared.lefts[i % 2][threadIdx.x + 1] = scores.label;
         __syncthreads();
-        const double left = shared.lefts[i % 2][threadIdx.x];
+        const Score left = shared.lefts[i % 2][threadIdx.x];
         if constexpr (kKeep) {
           const Pair<int> best = BestMoves(scores, left, may_skip_, problem_.merge_repeated);
           packed |= static_cast<uint32_t>(best.blank | best.label << 2) << i * kMoveBits;
         }
-        const double label = ScoreBelowPeak<double>(Widen(group[i]), shared.peaks[from + i]);
-        scores = BestStep(scores, left, may_skip_, problem_.merge_repeated,
-                          {shared.blanks[from + i], label});
+        scores = BestStep(scores, left, may_skip_, problem_.merge_repeated, emissions[i]);
       }
-      if constexpr (kKeep) moves[from / kGroupFrames][threadIdx.x] = packed;
+      if constexpr (kKeep) moves[from / kGroupFrames * blockDim.x + threadIdx.x] = packed;
     }
+    scores = {Max(scores.blank, kUnreachable), Max(scores.label, kUnreachable)};
     __syncthreads();
   }
 
-  Pair<double> scores;
+  Pair<Score> scores;
 
  private:
-  JAX_CTC_DEVICE Pair<double>& Checkpoint(int chunk) const {
+  JAX_CTC_DEVICE Pair<Score>& Checkpoint(int chunk) const {
     return checkpoints_[chunk * (problem_.labels.width + 1) + u_];
   }
 
   const AlignProblem& problem_;
-  Pair<double>* const checkpoints_;
+  Pair<Score>* const checkpoints_;
   const int64_t clip_;
   const int u_;
   const bool exists_;
@@ -128,7 +136,7 @@ JAX_CTC_DEVICE bool IsValid(const AlignProblem& problem, int64_t row) {
 // once.
 template <class Storage>
 __global__ void __launch_bounds__(kSweepThreads, 1)
-    SweepKernel(AlignProblem problem, Pair<double>* checkpoints, int begin, int end) {
+    SweepKernel(AlignProblem problem, Pair<Score>* checkpoints, int begin, int end) {
   const int64_t row = blockIdx.x % problem.Rows();
   const int first_pair = blockIdx.x / problem.Rows() * kTileStride;
   const int frames = problem.logits.Length(row / problem.labels.rows_per_clip);
@@ -141,19 +149,20 @@ __global__ void __launch_bounds__(kSweepThreads, 1)
   for (int chunk = begin; chunk < end; ++chunk) {
     const int t = chunk * kAlignChunkFrames;
     const Band band = ReachableBand(t, t + kAlignChunkFrames, frames, labels);
-    // Pairs above the band rightly stay at -inf, and no path comes from those below it.
+    // Pairs above the band rightly stay unreachable, and no path comes from those below it.
     if (first_pair <= band.last && first_pair + kSweepThreads > band.first) {
-      pair.template Advance<false>(chunk, kAlignChunkFrames, *Shared<StepShared<kSweepThreads>>());
+      pair.template Advance<false>(chunk, kAlignChunkFrames);
     }
     if (first_pair == 0 || threadIdx.x >= kAlignChunkFrames) pair.SaveAfter(chunk);
   }
 }
 
 // Writes the state of each frame, or returns false if the row has no path.
-template <class Storage>
-JAX_CTC_DEVICE bool Trace(const AlignProblem& problem, Pair<double>* checkpoints, int64_t row,
+template <class Storage, class Real = RealFor<Storage>>
+JAX_CTC_DEVICE bool Trace(const AlignProblem& problem, Pair<Score>* checkpoints, int64_t row,
                           uint32_t* states) {
-  TraceShared& shared = *Shared<TraceShared>();
+  TraceShared<Real>& shared = *Shared<TraceShared<Real>>();
+  uint32_t* const moves = Shared<uint32_t>(sizeof(shared));
   const int length = problem.logits.Length(row / problem.labels.rows_per_clip);
   const int last_chunk = length / kAlignChunkFrames;
   uint32_t state = 2u * problem.labels.lengths[row];
@@ -162,21 +171,22 @@ JAX_CTC_DEVICE bool Trace(const AlignProblem& problem, Pair<double>* checkpoints
     const int last_pair = state / 2, first_pair = Max(last_pair - (kTraceThreads - 1), 0);
     PairSearch<Storage> pair(problem, checkpoints, row, first_pair + threadIdx.x);
     pair.RestoreBefore(chunk);
-    pair.template Advance<true>(chunk, frames, shared.step, shared.moves);
+    pair.template Advance<true>(chunk, frames, moves);
 
     const bool is_tracer = first_pair + static_cast<int>(threadIdx.x) == last_pair;
     if (chunk == last_chunk) {  // One more step collects both final states in blank U.
       shared.step.lefts[0][threadIdx.x + 1] = pair.scores.label;
       __syncthreads();
-      const double left =
-          last_pair > 0 && is_tracer ? shared.step.lefts[0][threadIdx.x] : -kInfinity<double>;
-      if (!__syncthreads_or(is_tracer && IsPossible(Max(pair.scores.blank, left)))) return false;
+      const Score left =
+          last_pair > 0 && is_tracer ? shared.step.lefts[0][threadIdx.x] : kUnreachable;
+      if (!__syncthreads_or(is_tracer && IsPossible(ToNats(Max(pair.scores.blank, left)))))
+        return false;
       state -= BestMoves(pair.scores, left, false, true).blank;
     }
     if (is_tracer) {
       for (int t = frames - 1; t >= 0; --t) {
         states[begin + t] = state;
-        const uint32_t packed = shared.moves[t / kGroupFrames][state / 2 - first_pair];
+        const uint32_t packed = moves[t / kGroupFrames * blockDim.x + state / 2 - first_pair];
         state -= packed >> (t % kGroupFrames * kMoveBits + state % 2 * 2) & 3;
       }
       shared.state = state;
@@ -190,13 +200,12 @@ JAX_CTC_DEVICE bool Trace(const AlignProblem& problem, Pair<double>* checkpoints
 // Without a number of blocks in its bounds, ptxas aims for more and spills registers on sm_120.
 template <class Storage>
 __global__ void __launch_bounds__(kTraceThreads, 2)
-    TraceKernel(AlignProblem problem, Pair<double>* checkpoints) {
+    TraceKernel(AlignProblem problem, Pair<Score>* checkpoints) {
   const auto sum = [](double value) {
-    return ReduceBlock(
-        value, [](double a, double b) { return a + b; }, Shared<TraceShared>()->by_warp);
+    return SumBlock(value, Shared<TraceShared<RealFor<Storage>>>()->by_warp);
   };
   const int64_t row = blockIdx.x;
-  const RowWriter<Storage> writer(problem, row, threadIdx.x, kTraceThreads);
+  const RowWriter<Storage> writer(problem, row, threadIdx.x, blockDim.x);
   const double best_log_scores = sum(writer.BestLogScores());
   const bool is_valid = !IsNan(best_log_scores) && IsValid(problem, row);
   if (!is_valid || !Trace<Storage>(problem, checkpoints, row, writer.states())) {
@@ -209,20 +218,25 @@ __global__ void __launch_bounds__(kTraceThreads, 2)
 
 }  // namespace
 
-void Align(const AlignProblem& problem, Pair<double>* checkpoints, cudaStream_t stream) {
+void Align(const AlignProblem& problem, Pair<Score>* checkpoints, cudaStream_t stream) {
   const int64_t pairs = problem.labels.width + 1;
   const int64_t tiles = Max<int64_t>(CeilDiv(pairs - kAlignChunkFrames, kTileStride), 1);
-  const int threads = Min<int64_t>(CeilDiv(pairs, kWarp) * kWarp, kSweepThreads);
   const int chunks = problem.logits.frames / kAlignChunkFrames;
   const int chunks_per_launch = tiles == 1 ? chunks : 1;
   VisitStorage(problem.logits.type, [&]<class Storage>() {
     for (int chunk = 0; chunk < chunks; chunk += chunks_per_launch) {
       Launch("sweeping the alignment lattice", SweepKernel<Storage>,
-             {problem.Rows() * tiles, threads, sizeof(StepShared<kSweepThreads>)}, stream, problem,
-             checkpoints, chunk, chunk + chunks_per_launch);
+             {problem.Rows() * tiles, ThreadsFor(pairs, kSweepThreads),
+              sizeof(StepShared<RealFor<Storage>>)},
+             stream, problem, checkpoints, chunk, chunk + chunks_per_launch);
     }
+    const int threads = ThreadsFor(pairs, kTraceThreads);
+    const int groups =
+        CeilDiv(Min<int64_t>(problem.logits.frames, kAlignChunkFrames), kGroupFrames);
     Launch("tracing the alignment", TraceKernel<Storage>,
-           {problem.Rows(), kTraceThreads, sizeof(TraceShared)}, stream, problem, checkpoints);
+           {problem.Rows(), threads,
+            sizeof(TraceShared<RealFor<Storage>>) + groups * threads * sizeof(uint32_t)},
+           stream, problem, checkpoints);
   });
 }
 

@@ -1,6 +1,6 @@
 #include "binding/forced_align_call.h"
 #include "cuda/forced_align/forced_align.h"
-#include "cuda/frames/frames.h"
+#include "cuda/frames/normalize.h"
 #include "cuda/runtime/handler.h"
 
 namespace jax_ctc::cuda {
@@ -8,7 +8,7 @@ namespace {
 
 const std::array kWorkspace = {
     kFrameStats,
-    PerRow("checkpoints", AlignCheckpointsPerRow(kFrames, kLabelWidth) * sizeof(Pair<double>))};
+    PerRow("checkpoints", AlignCheckpointsPerRow(kFrames, kLabelWidth) * sizeof(Pair<Score>))};
 
 void ForcedAlign(const Call& call, cudaStream_t stream) {
   const AlignProblem problem = ReadAlignCall(call);

@@ -1,5 +1,5 @@
 #include "binding/loss_call.h"
-#include "cuda/frames/frames.h"
+#include "cuda/frames/normalize.h"
 #include "cuda/loss/loss.h"
 #include "cuda/runtime/handler.h"
 
@@ -7,28 +7,46 @@ namespace jax_ctc::cuda {
 namespace {
 
 const Buffer kTileEdges =
-    PerRow("tile edges", TileEdgesPerRow(kFrames, kLabelWidth) * SizeOf<Wide>());
-const Buffer kSlotTables = PerClip("slot tables", SlotsPerClip(kClasses) * sizeof(int32_t));
+    PerRow("tile edges", 2 * TileEdgesPerSweep(kFrames, kLabelWidth) * SizeOf<Wide>());
+const std::array kLossWorkspace = {kFrameStats, kLabelLogits, kTileEdges};
 const std::array kForwardWorkspace = {kTileEdges};
-const std::array kBackwardWorkspace = {kSlotTables};
 
-template <bool kSaves>
+const Size kSlotsPerRow = NumbersSlots(kClasses) * Min(kClasses, kLabelWidth + 1);
+const std::array kBackwardWorkspace = {
+    PerClip("class groups",
+            NumbersSlots(kClasses) * ClassGroupsPerClip(kClasses) * sizeof(ClassGroup)),
+    PerRow("slots", kSlotsPerRow * sizeof(Slot)),
+    PerRow("slot gradients", kFrames * kSlotsPerRow * kRealBytes)};
+
+void NormalizeAndSweep(const LossProblem& problem, void* tile_edges, cudaStream_t stream) {
+  NormalizeFrames(problem.logits, problem.stats, stream,
+                  {.label_logits = problem.label_logits, .labels = problem.labels});
+  Sweep(problem, {.tile_edges = tile_edges}, stream);
+}
+
+void Loss(const Call& call, cudaStream_t stream) {
+  LossProblem problem = ReadForwardCall(call, false);
+  const auto [stats, label_logits, tile_edges] = call.Workspace(kLossWorkspace, problem.Rows());
+  problem.label_logits = label_logits;
+  NormalizeAndSweep(problem, tile_edges, stream);
+}
+
 void Forward(const Call& call, cudaStream_t stream) {
-  const LossProblem problem = ReadForwardCall(call, kSaves);
-  const auto [tile_edges] = call.Workspace(kForwardWorkspace, problem.Rows());
-  NormalizeFrames(problem.logits, problem.stats, stream);
-  Sweep(problem, tile_edges, stream);
+  const LossProblem problem = ReadForwardCall(call, true);
+  NormalizeAndSweep(problem, call.Workspace(kForwardWorkspace, problem.Rows())[0], stream);
 }
 
 void Backward(const Call& call, cudaStream_t stream) {
   const LossProblem problem = ReadBackwardCall(call);
-  const auto [slot_tables] = call.Workspace(kBackwardWorkspace, problem.Rows());
-  WriteSoftmax(problem, stream);
-  SubtractOccupancy(problem, slot_tables, stream);
+  const auto [class_groups, slots, gradients] = call.Workspace(kBackwardWorkspace, problem.Rows());
+  const LossSpace space{.class_groups = class_groups, .slots = slots, .slot_gradients = gradients};
+  if (space.slots) NumberSlots(problem, space, stream);
+  WriteSlotGradients(problem, space, stream);
+  if (space.slots) WriteGradient(problem, space, stream);
 }
 
-const bool kRegistered = Register<Forward<false>>("loss", std::array{kFrameStats, kTileEdges}) &&
-                         Register<Forward<true>>("loss_forward", kForwardWorkspace) &&
+const bool kRegistered = Register<Loss>("loss", kLossWorkspace) &&
+                         Register<Forward>("loss_forward", kForwardWorkspace) &&
                          Register<Backward>("loss_backward", kBackwardWorkspace);
 
 }  // namespace

@@ -1,4 +1,7 @@
-// The lattice kernels of the loss, and the layout of what they hand to each other.
+// The kernels of the loss, and the layout of what they hand to each other.
+//
+// The logits cross memory three times: the normaliser reads them, and the gradient reads and writes
+// them. With many classes, the kernels in between see only the classes that the labels use.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -7,44 +10,80 @@
 
 namespace jax_ctc::cuda {
 
-// Pairs that a block sweeps at once. Wider rows go in tiles, which need a workspace.
-inline constexpr int kSweepPairs = 512;
-// Classes whose occupancy a block sums at once. Larger vocabularies need a workspace.
-inline constexpr int kSlotsPerPass = 256;
+// Pairs that a block sweeps: a warp for each of a multiprocessor's four schedulers.
+inline constexpr int kTilePairs = 128;
 
-// Wide<Real>[2 directions, T], which one tile of pairs hands to the next, or nothing.
+// One place where a clip's rows use a class. Any will do, since all have the same logits.
+struct alignas(8) Slot {
+  int32_t row;    // Among the clip's.
+  int32_t place;  // As in PairLabel.
+};
+
+// Which classes have a slot, from a multiple of 16 on. Slots are in the order of their classes.
+struct alignas(8) ClassGroup {
+  static constexpr int kClasses = 16;
+
+  uint32_t has_slot;  // A bit for each, and for the next group's, so that no pack straddles two.
+  int32_t first_slot;
+};
+
+// Enough to look up class V, whose slot would be their count.
 template <class Count>
-Count TileEdgesPerRow(Count frames, Count label_width) {
-  const Count has_tiles = Min(label_width / kSweepPairs, Count{1});
-  return has_tiles * 2 * frames;
-}
-inline int64_t TileEdgeCount(const LossProblem& problem) {
-  return problem.Rows() * TileEdgesPerRow(problem.logits.frames, problem.labels.width);
+JAX_CTC_INLINE Count ClassGroupsPerClip(Count classes) {
+  return classes / ClassGroup::kClasses + 1;
 }
 
-// int32[2 V + 1], which numbers the classes in use, or nothing.
+// The working space of one pass. What the pass does not need is null.
+struct LossSpace {
+  void* tile_edges;          // Wide<Real>[rows, 2 directions, TileEdgesPerSweep]
+  ClassGroup* class_groups;  // [clips, ClassGroupsPerClip]
+  Slot* slots;               // [clips, MostSlots]
+  void* slot_gradients;      // Storage[clips, T, MostSlots]
+};
+
+// 1 if occupancy is summed only for the classes in use, or 0 if each class has its own slot.
 template <class Count>
-Count SlotsPerClip(Count classes) {
-  const Count has_many_classes = Min(classes / (kSlotsPerPass + 1), Count{1});
-  return has_many_classes * (2 * classes + 1);
+JAX_CTC_INLINE Count NumbersSlots(Count classes) {
+  return Min(classes / (kFewClasses + 1), Count{1});
 }
-inline int64_t SlotTableSize(const Logits& logits) {
-  return logits.clips * SlotsPerClip(logits.classes);
+
+JAX_CTC_INLINE int64_t MostSlots(const LossProblem& problem) {
+  return Min(problem.logits.classes, problem.labels.rows_per_clip * (problem.labels.width + 1));
 }
+
+JAX_CTC_INLINE int64_t Tiles(const LossProblem& problem) {
+  return problem.labels.width / kTilePairs + 1;
+}
+
+// Between each two tiles, a label for each frame of whole chunks, and room for a counter.
+template <class Count>
+JAX_CTC_INLINE Count TileEdgesPerSweep(Count frames, Count label_width) {
+  return label_width / kTilePairs * (frames + kChunkFrames);
+}
+
+// A pair that one instruction moves.
+template <class Real>
+struct alignas(16) SavedPair : Pair<Wide<Real>> {};
 
 // A row's states at the last frame of a chunk. The reversed sweep's are numbered from the end of
 // the row, and leave out that frame's emission.
 template <class Real>
-JAX_CTC_INLINE Pair<Wide<Real>>* Checkpoint(const LossProblem& problem, int64_t row, int64_t chunk,
-                                            bool reversed) {
-  return problem.Checkpoints<Real>(row) + chunk * CheckpointPairs(problem.labels.width) +
-         reversed * (problem.labels.width + 1);
+JAX_CTC_INLINE SavedPair<Real>* Checkpoint(const LossProblem& problem, int64_t row, int64_t chunk,
+                                           bool reversed) {
+  return static_cast<SavedPair<Real>*>(problem.Checkpoints<Real>(row)) +
+         chunk * CheckpointPairs(problem.labels.width) + reversed * (problem.labels.width + 1);
 }
 
 // Writes the losses and, if there is room for them, the checkpoints of both directions.
-void Sweep(const LossProblem& problem, void* tile_edges, cudaStream_t stream);
+void Sweep(const LossProblem& problem, const LossSpace& space, cudaStream_t stream);
 
-// Rewrites the gradient of the occupied classes, after WriteSoftmax.
-void SubtractOccupancy(const LossProblem& problem, int32_t* slot_tables, cudaStream_t stream);
+// Fills `class_groups` and `slots`.
+void NumberSlots(const LossProblem& problem, const LossSpace& space, cudaStream_t stream);
+
+// Writes the gradient of each slot. With few classes, that is the whole gradient.
+void WriteSlotGradients(const LossProblem& problem, const LossSpace& space, cudaStream_t stream);
+
+// With many classes, writes the whole gradient: the softmax, or the slot's where there is one.
+void WriteGradient(const LossProblem& problem, const LossSpace& space, cudaStream_t stream);
 
 }  // namespace jax_ctc::cuda

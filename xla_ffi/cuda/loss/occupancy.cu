@@ -1,86 +1,65 @@
-// The occupancy term of the gradient: one block for each clip and chunk, so all of time runs at
-// once.
+// The gradient of the classes that rows occupy: a block for each clip and chunk, so all of time
+// runs at once.
 //
 // The two sweeps' checkpoints give the occupancy at the chunk's last frame. A warp takes 16 pairs
 // of it, redoes the forward steps for them and for the 16 to their left, which is as far as paths
-// reach back within a chunk, and walks back. Totals are fixed-point, so their order cannot matter.
-#include "cuda/loss/loss.h"
-#include "cuda/loss/pair_lane.h"
+// reach back within a chunk, and walks back.
+#include "cuda/loss/fixed_point.h"
+#include "cuda/loss/slots.h"
 
 namespace jax_ctc::cuda {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kMaxThreads = 128;
 constexpr int kOwnPairs = kWarp - kChunkFrames;
-// A frame's occupancy, over all rows by their absolute weights, in fixed point.
-constexpr double kFixedPointUnit = 0x1p61;
+// Slots whose occupancy fits in shared memory. More take further passes.
+constexpr int kSlotsPerPass = 256;
+constexpr int kWarpsToFillCard = 1024;
+// The odd one out spreads the slots over shared memory's banks.
+constexpr int kTotalsPerSlot = kChunkFrames + 1;
 
-// 64 bits added in two halves, because shared memory has no native 64-bit atomic sum.
-struct FixedPoint {
-  uint32_t low, high;
-
-  JAX_CTC_DEVICE void Add(int64_t value) {
-    if (value == 0) return;
-    const uint32_t value_low = static_cast<uint32_t>(value);
-    const bool carry = atomicAdd(&low, value_low) + value_low < value_low;
-    atomicAdd(&high, static_cast<uint32_t>(value >> 32) + carry);
-  }
-  JAX_CTC_DEVICE int64_t Value() const { return static_cast<int64_t>(uint64_t{high} << 32 | low); }
-};
-
-// Numbers the classes that a clip's rows use. Without a table, each class is its own slot.
-struct Slots {
-  int32_t* table;  // The count, then each class's slot, then each slot's class.
-  int classes;
-
-  JAX_CTC_DEVICE Slots(int32_t* tables, const Logits& logits, int64_t clip)
-      : table(tables ? tables + clip * (2 * logits.classes + 1) : nullptr),
-        classes(logits.classes) {}
-  JAX_CTC_DEVICE int32_t* slot_of_class() const { return table + 1; }
-  JAX_CTC_DEVICE int32_t* class_of_slot() const { return table + 1 + classes; }
-  JAX_CTC_DEVICE int Count() const { return table ? *table : classes; }
-  JAX_CTC_DEVICE int Slot(int id) const { return table ? slot_of_class()[id] : id; }
-  JAX_CTC_DEVICE int Class(int slot) const { return table ? class_of_slot()[slot] : slot; }
-};
-
-// The numbering may differ from run to run, and the gradient does not. Tables start as zeros.
+// What a frame's gradients have in common.
 template <class Real>
-__global__ void __launch_bounds__(kThreads)
-    NumberSlotsKernel(LossProblem problem, int32_t* tables) {
-  const int64_t clip = blockIdx.x, rows = problem.labels.rows_per_clip;
-  const Slots slots(tables, problem.logits, clip);
-  if (threadIdx.x == 0) {
-    slots.class_of_slot()[0] = problem.logits.blank;
-    *slots.table = 1;
-  }
-  __syncthreads();
-  for (int64_t row = clip * rows; row < (clip + 1) * rows; ++row) {
-    if (!IsFinite(problem.Loss<Real>(row))) continue;
-    for (int u = threadIdx.x; u < problem.labels.lengths[row]; u += kThreads) {
-      const int32_t id = problem.labels.Row(row)[u];
-      if (atomicCAS(slots.slot_of_class() + id, 0, -1) != 0) continue;
-      const int slot = atomicAdd(slots.table, 1);
-      atomicExch(slots.slot_of_class() + id, slot);
-      slots.class_of_slot()[slot] = id;
-    }
-  }
-}
+struct alignas(16) FrameTerms {
+  Real peak;
+  Real softmax_scale;
+  Real dominant_logit;  // Not finite if there is none.
+};
 
-// Followed in shared memory by FixedPoint[kChunkFrames, capacity].
+// Followed in shared memory by FixedPoint[capacity, kTotalsPerSlot]: each slot's occupancy, summed
+// over the rows as a share of their absolute weights.
 template <class Real>
 struct alignas(16) OccupancyShared {
-  Wide<Real> blanks[kChunkFrames];
-  FrameStats<Real> stats[kChunkFrames];
-  Wide<Real> by_warp[kThreads / kWarp];
+  FrameTerms<Real> frames[kChunkFrames];
+  Wide<Real> partial_totals[kMaxThreads / kWarp];
   int64_t other_occupancy[kChunkFrames];  // Of all but the frame's dominant class.
-  int32_t dominant_class[kChunkFrames];   // -1 unless it is occupied.
+  int32_t dominant_slot[kChunkFrames];    // -1 unless it is occupied.
 };
+
+// Gives lanes i and i + 16 one half each of the warp's sum of values[i]. Each exchange halves the
+// values that a lane holds, which takes 15 shuffles where separate sums would take 80.
+template <class Real>
+JAX_CTC_DEVICE Real SumEachOverLanes(Real (&values)[kChunkFrames]) {
+#pragma unroll
+  for (int half = kChunkFrames / 2; half > 0; half /= 2) {
+    const bool upper = Lane() & half;
+#pragma unroll
+    for (int i = 0; i < kChunkFrames / 2; ++i) {
+      if (i >= half) continue;
+      const Real low = values[i], high = values[i + half];
+      values[i] = (upper ? high : low) + FromLane(upper ? low : high, Lane() ^ half);
+    }
+  }
+  return values[0];
+}
 
 // One block's work on the slots [first_slot, first_slot + capacity).
 template <class Storage, class Real = RealFor<Storage>>
 struct Pass {
   const LossProblem& problem;
+  const LossSpace& space;
   int64_t clip;
+  int chunk_index;
   Chunk chunk;
   ClipWeights<Real> weights;
   Slots slots;
@@ -88,165 +67,225 @@ struct Pass {
   int first_slot = 0;
 
   JAX_CTC_DEVICE OccupancyShared<Real>& shared() const { return *Shared<OccupancyShared<Real>>(); }
-  JAX_CTC_DEVICE FixedPoint* totals() const {
-    return Shared<FixedPoint>(sizeof(OccupancyShared<Real>));
+  JAX_CTC_DEVICE bool Holds(int slot) const {
+    return slot >= first_slot && slot < first_slot + capacity;
+  }
+  JAX_CTC_DEVICE FixedPoint* Totals(int slot) const {
+    return Shared<FixedPoint>(sizeof(OccupancyShared<Real>)) + (slot - first_slot) * kTotalsPerSlot;
   }
   JAX_CTC_DEVICE Real FromFixedPoint(int64_t value) const {
     return static_cast<Real>(value) * static_cast<Real>(1 / kFixedPointUnit) * weights.magnitude;
   }
+  // The gradient of each slot in frame t.
+  JAX_CTC_DEVICE Storage* Gradients(int t) const {
+    if (!space.slots) return problem.Gradient<Storage>(clip, t);
+    return static_cast<Storage*>(space.slot_gradients) +
+           (clip * problem.logits.frames + t) * MostSlots(problem);
+  }
 
   // Adds the paths that pass through this warp's `occupancy` at the chunk's last frame.
-  JAX_CTC_DEVICE void AddTile(int64_t row, int u, Pair<Real> occupancy) const {
+  JAX_CTC_DEVICE void AddPaths(int64_t row, int u, Pair<Real> occupancy) const {
     const PairLabel label = LabelOfPair(problem, row, u, false);
     ChunkLogits<Storage> logits;
-    logits.Load(problem.logits, clip, chunk, label.id);
+    logits.Load(chunk, {problem, clip, row, label.id, label.place},
+                {problem, clip, row, problem.logits.blank, 0}, problem.Stats<Real>(clip));
+    const int slot = slots.Of(label.id), blank_slot = slots.Of(problem.logits.blank);
     Pair<Wide<Real>> pair = StartingPair<Real>(u);
-    if (chunk.index > 0 && u <= problem.labels.lengths[row]) {
-      pair = Checkpoint<Real>(problem, row, chunk.index - 1, false)[u];
+    if (chunk_index > 0 && u <= problem.labels.lengths[row]) {
+      pair = Checkpoint<Real>(problem, row, chunk_index - 1, false)[u];
     }
     Shares<Real> shares[kChunkFrames];
 #pragma unroll
     for (int i = 0; i < kChunkFrames; ++i) {
-      const Wide<Real> emission = Emission(Widen(logits.at[i]), shared().stats[i].peak);
-      shares[i] = Step(pair, WideZero<Real>(), {shared().blanks[i], emission}, label.may_skip,
-                       problem.merge_repeated, true)
-                      .shares;
+      const Arrivals<Real> arrivals =
+          Arrive(pair, LeftLabel(pair, WideZero<Real>()), label.may_skip, problem.merge_repeated);
+      const Pair<Wide<Real>> emissions = logits.Emissions(i);
+      shares[i] = arrivals.shares;
+      pair = Emit(arrivals.totals, emissions.blank, emissions.label);
     }
 
     const Real scale =
         problem.RowWeight<Real>(row) / weights.magnitude * static_cast<Real>(kFixedPointUnit);
-    const int slot = slots.Slot(label.id) - first_slot;
-    const int blank_slot = slots.Slot(problem.logits.blank) - first_slot;
+    Real blanks[kChunkFrames], labels[kChunkFrames];
 #pragma unroll
     for (int i = kChunkFrames - 1; i >= 0; --i) {
-      if (i >= chunk.frames) continue;
-      FixedPoint* const frame = totals() + i * capacity;
-      const Real blank = SumLanes(occupancy.blank);
-      if (Lane() == 0 && blank_slot >= 0) frame[blank_slot].Add(blank * scale);
-      if (slot >= 0 && slot < capacity) frame[slot].Add(occupancy.label * scale);
+      blanks[i] = occupancy.blank;
+      labels[i] = occupancy.label * scale;
       const Departures<Real> before = StepBack(occupancy, shares[i], label.may_skip);
       const Real from_right = FromLane(before.to_left, Lane() + 1);
-      occupancy = before.occupancy;
-      if (Lane() < kWarp - 1) occupancy.label += from_right;
+      // Between two frames past the clip's end nothing moves, and the step would only round.
+      if (chunk.Has(i - 1))
+        occupancy = {before.occupancy.blank,
+                     before.occupancy.label + (Lane() < kWarp - 1 ? from_right : 0)};
     }
+    const Real blank[] = {SumEachOverLanes(blanks) * scale};
+    if (Holds(blank_slot)) AddToTotals(Totals(blank_slot) + Lane() % kChunkFrames, blank);
+    if (label.place > 0 && Holds(slot)) AddToTotals(Totals(slot), labels);
+  }
+
+  // The paths through pair u at the chunk's last frame.
+  JAX_CTC_DEVICE Pair<Wide<Real>> PathsThrough(int64_t row, int u) const {
+    const int labels = problem.labels.lengths[row];
+    const SavedPair<Real> before = Checkpoint<Real>(problem, row, chunk_index, false)[u];
+    const SavedPair<Real>* after = Checkpoint<Real>(problem, row, chunk_index, true) + (labels - u);
+    return {before.blank * after->blank,
+            u < labels ? before.label * after[-1].label : WideZero<Real>()};
+  }
+
+  // Dividing by this frame's own total, not the likelihood, cancels the sweeps' common drift. It is
+  // summed in the same parts whatever the block's size, so that the batch's size changes no bit.
+  JAX_CTC_DEVICE Wide<Real> AllPaths(int64_t row) const {
+    const int labels = problem.labels.lengths[row],
+              parts = Min(labels, kMaxThreads - 1) / kWarp + 1;
+    const auto add = [](Wide<Real> a, Wide<Real> b) { return Add(a, b).total; };
+    for (int part = Warp(); part < parts; part += blockDim.x / kWarp) {
+      Wide<Real> total = WideZero<Real>();
+#pragma unroll 4
+      for (int u = part * kWarp + Lane(); u <= labels; u += kMaxThreads) {
+        const Pair<Wide<Real>> paths = PathsThrough(row, u);
+        total = add(total, add(paths.blank, paths.label));
+      }
+      total = ReduceLanes(total, add);
+      if (Lane() == 0) shared().partial_totals[part] = total;
+    }
+    __syncthreads();
+    Wide<Real> total = shared().partial_totals[0];
+    for (int part = 1; part < parts; ++part) total = add(total, shared().partial_totals[part]);
+    __syncthreads();
+    return total;
   }
 
   JAX_CTC_DEVICE void AddRow(int64_t row) const {
     const int labels = problem.labels.lengths[row];
-    const Pair<Wide<Real>>* before = Checkpoint<Real>(problem, row, chunk.index, false);
-    const Pair<Wide<Real>>* after = Checkpoint<Real>(problem, row, chunk.index, true);
-    const auto paths_through = [=](int u) -> Pair<Wide<Real>> {
-      return {before[u].blank * after[labels - u].blank,
-              u < labels ? before[u].label * after[labels - 1 - u].label : WideZero<Real>()};
-    };
-    // Dividing by this frame's own total, not the likelihood, cancels the sweeps' common drift.
-    const auto add = [](Wide<Real> a, Wide<Real> b) { return Add(a, b).total; };
-    Wide<Real> total = WideZero<Real>();
-    for (int u = threadIdx.x; u <= labels; u += kThreads) {
-      const Pair<Wide<Real>> paths = paths_through(u);
-      total = add(total, add(paths.blank, paths.label));
-    }
-    total = ReduceBlock(total, add, shared().by_warp);
-    const Wide<Real> inverse = {1 / total.mantissa, -total.exponent};
-
-    // The first tile has nothing to its left, so it owns all of its pairs.
-    for (int tile = Warp(); tile == 0 || tile * kOwnPairs + kChunkFrames <= labels;
-         tile += kThreads / kWarp) {
-      const int u = tile * kOwnPairs + Lane();
+    const Wide<Real> total = AllPaths(row), inverse = {1 / total.mantissa, -total.exponent};
+    // The first 32 pairs have nothing to their left, so one warp owns them all.
+    for (int first = Warp() * kOwnPairs; first == 0 || first + kChunkFrames <= labels;
+         first += blockDim.x / kWarp * kOwnPairs) {
+      const int u = first + Lane();
       Pair<Real> occupancy{};
-      if (u <= labels && (tile == 0 || Lane() >= kChunkFrames)) {
-        const Pair<Wide<Real>> paths = paths_through(u);
+      if (u <= labels && (first == 0 || Lane() >= kChunkFrames)) {
+        const Pair<Wide<Real>> paths = PathsThrough(row, u);
         occupancy = {Collapse(paths.blank * inverse), Collapse(paths.label * inverse)};
       }
       const bool matters = occupancy.blank + occupancy.label >= Real{kNegligibleOccupancy};
-      if (__any_sync(kAllLanes, matters)) AddTile(row, u, occupancy);
+      if (__any_sync(kAllLanes, matters)) AddPaths(row, u, occupancy);
     }
   }
 
-  // A warp for each frame. The dominant class waits until every pass has added to the others.
-  JAX_CTC_DEVICE void WriteGradient() const {
-    const int count = Min(capacity, slots.Count() - first_slot);
-    for (int i = Warp(); i < chunk.frames; i += kThreads / kWarp) {
-      const FrameStats<Real> stats = shared().stats[i];
-      const Storage* logits = problem.logits.Frame<Storage>(clip, chunk.Frame(i));
-      Storage* gradient = problem.Gradient<Storage>(clip, chunk.Frame(i));
-      const Real scale = weights.softmax_weight / (1 + stats.others);
-      int64_t others = 0;
-      for (int slot = Lane(); slot < count; slot += kWarp) {
-        const int64_t occupancy = totals()[i * capacity + slot].Value();
-        if (occupancy == 0) continue;
-        const int id = slots.Class(first_slot + slot);
-        const Real logit = Widen(logits[id]);
-        if (problem.normalize && logit == DominantLogit(stats)) {
-          shared().dominant_class[i] = id;
-        } else {
-          gradient[id] =
-              Narrow<Storage>(Exp(logit - stats.peak) * scale - FromFixedPoint(occupancy));
-          others += occupancy;
-        }
+  // A thread for each slot. A dominant class is only noted, and taken out of the totals.
+  JAX_CTC_DEVICE void WriteGradients(int end_slot) const {
+    const int64_t stride = Gradients(1) - Gradients(0);
+    for (int slot = first_slot + threadIdx.x; slot < end_slot; slot += blockDim.x) {
+      Storage logits[kChunkFrames];
+      slots.template LogitsOf<Storage>(problem, clip, slot).Load(chunk, logits);
+      Storage* gradient = Gradients(chunk.first) + slot;
+      uint32_t dominated = 0;  // A bit for each frame, so that the loop has no branch.
+#pragma unroll
+      for (int i = 0; i < kChunkFrames; ++i, gradient += stride) {
+        const FrameTerms<Real> frame = shared().frames[i];
+        const int64_t occupancy = Totals(slot)[i].Value();
+        const Real logit = Widen(logits[i]);
+        const Storage value = Narrow<Storage>(Exp(logit - frame.peak) * frame.softmax_scale -
+                                              FromFixedPoint(occupancy));
+        if (chunk.Has(i)) *gradient = value;
+        dominated |= (logit == frame.dominant_logit && occupancy != 0) << i;
       }
-      others = SumLanes(others);
-      if (Lane() == 0) shared().other_occupancy[i] += others;
+      for (; dominated != 0; dominated &= dominated - 1) {
+        const int i = __ffs(dominated) - 1;
+        shared().dominant_slot[i] = slot;
+        Totals(slot)[i] = {0, 0};
+      }
+    }
+  }
+
+  // Two lanes of the first warp for each frame.
+  JAX_CTC_DEVICE void AddOtherOccupancy(int end_slot) const {
+    const int i = Lane() % kChunkFrames;
+    int64_t others = 0;
+    if (IsFinite(shared().frames[i].dominant_logit)) {
+#pragma unroll 4
+      for (int slot = first_slot + Lane() / kChunkFrames; slot < end_slot; slot += 2)
+        others += Totals(slot)[i].Value();
+    }
+    others += FromLane(others, Lane() ^ kChunkFrames);
+    if (Lane() < kChunkFrames) shared().other_occupancy[i] += others;
+  }
+
+  // With few classes no later kernel runs, so the chunk's frames from `first` get their 0 or NaN.
+  JAX_CTC_DEVICE void FillFramesFrom(int first) const {
+    const int end = Min<int64_t>(chunk.first + kChunkFrames, problem.logits.frames);
+    for (int t = first + Warp(); t < end; t += blockDim.x / kWarp) {
+      for (int id = Lane(); id < problem.logits.classes; id += kWarp) {
+        Gradients(t)[id] = Narrow<Storage>(weights.SoftmaxWeightAt(t));
+      }
     }
   }
 };
 
 template <class Storage, class Real = RealFor<Storage>>
-__global__ void __launch_bounds__(kThreads, 16 / sizeof(Real))
-    SubtractOccupancyKernel(LossProblem problem, int32_t* slot_tables, int capacity) {
-  const int64_t clip = blockIdx.x / problem.Chunks(), rows = problem.labels.rows_per_clip;
-  const Chunk chunk(blockIdx.x % problem.Chunks(), problem.logits.Length(clip), false);
+__global__ void __launch_bounds__(kMaxThreads, 16 / sizeof(Real))
+    OccupancyKernel(LossProblem problem, LossSpace space, int capacity) {
+  const uint32_t chunks = problem.Chunks();
+  const int64_t clip = blockIdx.x / chunks, rows = problem.labels.rows_per_clip;
+  const int chunk_index = blockIdx.x % chunks;
+  const Chunk chunk = Chunk::At(chunk_index, problem.logits.Length(clip));
+  const Slots slots(problem, space, clip);
+  const int slot_count = slots.Count();
   const ClipWeights<Real> weights = WeighClip<Real>(problem, clip);
-  if (chunk.frames <= 0 || !weights.HasOccupancy()) return;
+  Pass<Storage> pass{problem, space, clip, chunk_index, chunk, weights, slots, capacity};
+  const int occupied_end = weights.HasOccupancy() ? chunk.length : 0;
+  if (!space.slots) pass.FillFramesFrom(Max(chunk.first, occupied_end));
+  if (chunk.first >= occupied_end) return;
 
-  Pass<Storage> pass{problem, clip, chunk, weights, {slot_tables, problem.logits, clip}, capacity};
   OccupancyShared<Real>& shared = pass.shared();
   const int i = threadIdx.x;
-  if (i < kChunkFrames) {
-    const Storage blank = problem.logits.Frame<Storage>(clip, chunk.Frame(i))[problem.logits.blank];
-    shared.stats[i] = problem.Stats<Real>(clip)[chunk.Frame(i)];
-    shared.blanks[i] = Emission(Widen(blank), shared.stats[i].peak);
-    shared.other_occupancy[i] = 0;
-    shared.dominant_class[i] = -1;
-  }
-  for (; pass.first_slot < pass.slots.Count(); pass.first_slot += capacity) {
-    for (int j = i; j < kChunkFrames * capacity; j += kThreads) pass.totals()[j] = {0, 0};
-    __syncthreads();
+  const bool has_frame = i < kChunkFrames && chunk.Has(i);
+  const FrameStats<Real> stats =
+      has_frame ? problem.Stats<Real>(clip)[chunk.Frame(i)] : FrameStats<Real>{};
+  if (i < kChunkFrames) shared.other_occupancy[i] = 0, shared.dominant_slot[i] = -1;
+  for (; pass.first_slot < slot_count; pass.first_slot += capacity) {
+    const int end_slot = Min(pass.first_slot + capacity, slot_count);
+    FixedPoint* const totals = pass.Totals(pass.first_slot);
+#pragma unroll 4
+    for (int j = i; j < (end_slot - pass.first_slot) * kTotalsPerSlot; j += blockDim.x)
+      totals[j] = {0, 0};
     for (int64_t row = clip * rows; row < (clip + 1) * rows; ++row) {
-      if (problem.RowWeight<Real>(row) != 0) pass.AddRow(row);
+      if (problem.RowWeight<Real>(row) != 0) pass.AddRow(row);  // Which starts with a barrier.
+    }
+    if (i < kChunkFrames) {
+      shared.frames[i] = {
+          stats.peak, weights.softmax_weight == 0 ? 0 : weights.softmax_weight / (1 + stats.others),
+          has_frame && problem.normalize ? DominantLogit(stats) : kNan<Real>};
     }
     __syncthreads();
-    pass.WriteGradient();
+    pass.WriteGradients(end_slot);
+    __syncthreads();
+    if (Warp() == 0) pass.AddOtherOccupancy(end_slot);
     __syncthreads();
   }
-  if (i < chunk.frames && shared.dominant_class[i] >= 0) {
-    problem.Gradient<Storage>(clip, chunk.Frame(i))[shared.dominant_class[i]] =
-        Narrow<Storage>(DominantGradient(pass.FromFixedPoint(shared.other_occupancy[i]),
-                                         shared.stats[i], weights.softmax_weight));
+  if (has_frame && shared.dominant_slot[i] >= 0) {
+    pass.Gradients(chunk.Frame(i))[shared.dominant_slot[i]] = Narrow<Storage>(DominantGradient(
+        pass.FromFixedPoint(shared.other_occupancy[i]), stats, weights.softmax_weight));
   }
 }
 
 }  // namespace
 
-void SubtractOccupancy(const LossProblem& problem, int32_t* slot_tables, cudaStream_t stream) {
+void WriteSlotGradients(const LossProblem& problem, const LossSpace& space, cudaStream_t stream) {
   const Logits& logits = problem.logits;
+  const int capacity =
+      Min<int64_t>(kSlotsPerPass, space.slots ? MostSlots(problem) : logits.classes);
+  // Up to a warp for every 16 pairs after the first 16, but only to fill the card: a block's warps
+  // wait for each other, and hold registers meanwhile.
+  const int64_t blocks = logits.clips * problem.Chunks();
+  const int64_t warps =
+      Min(problem.labels.width / kOwnPairs, CeilDiv(kWarpsToFillCard, Max<int64_t>(blocks, 1)));
+  const int threads = ThreadsFor(warps * kWarp, kMaxThreads);
   VisitStorage(logits.type, [&]<class Storage>() {
-    using Real = RealFor<Storage>;
-    int capacity = logits.classes;
-    if (SlotTableSize(logits) > 0) {
-      capacity =
-          Min<int64_t>(kSlotsPerPass, problem.labels.rows_per_clip * problem.labels.width + 1);
-      Clear(slot_tables, SlotTableSize(logits) * sizeof(int32_t), stream);
-      Launch("numbering classes", NumberSlotsKernel<Real>, {logits.clips, kThreads}, stream,
-             problem, slot_tables);
-    } else {
-      slot_tables = nullptr;
-    }
-    const Grid grid = {
-        logits.clips * problem.Chunks(), kThreads,
-        sizeof(OccupancyShared<Real>) + kChunkFrames * capacity * sizeof(FixedPoint)};
-    Launch("subtracting occupancy", SubtractOccupancyKernel<Storage>, grid, stream, problem,
-           slot_tables, capacity);
+    const size_t shared_bytes =
+        sizeof(OccupancyShared<RealFor<Storage>>) + capacity * kTotalsPerSlot * sizeof(FixedPoint);
+    Launch("summing occupancy", OccupancyKernel<Storage>, {blocks, threads, shared_bytes}, stream,
+           problem, space, capacity);
   });
 }
 

@@ -44,8 +44,13 @@ void Launch(const char* name, void (*kernel)(Parameters...), Grid grid, cudaStre
   Check(cudaLaunchKernelEx(&config, kernel, arguments...), name);
 }
 
-inline void Clear(void* data, size_t bytes, cudaStream_t stream) {
-  if (bytes > 0) Check(cudaMemsetAsync(data, 0, bytes, stream), "clearing a buffer");
+inline void FillBytes(void* data, uint8_t byte, size_t bytes, cudaStream_t stream) {
+  if (bytes > 0) Check(cudaMemsetAsync(data, byte, bytes, stream), "filling a buffer");
+}
+
+// Whole warps for `count` things, within a limit.
+inline int ThreadsFor(int64_t count, int most) {
+  return Min<int64_t>(Max<int64_t>(CeilDiv(count, kWarp), 1) * kWarp, most);
 }
 
 // The block's shared memory, `offset` bytes in. It starts out undefined.
@@ -61,6 +66,22 @@ JAX_CTC_DEVICE T* Shared(size_t offset = 0) {
 
 JAX_CTC_DEVICE int Lane() { return threadIdx.x % kWarp; }
 JAX_CTC_DEVICE int Warp() { return threadIdx.x / kWarp; }
+
+// `store(i, load(i))` for i = first, first + step, ... below `end`. Loads go in fours, since the
+// compiler may not move one above a store, and would wait for each in turn.
+template <class Load, class Store>
+JAX_CTC_DEVICE void CopyEach(int first, int step, int end, Load load, Store store) {
+  constexpr int kInFlight = 4;
+  for (; first < end; first += kInFlight * step) {
+    decltype(load(0)) values[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) values[i] = load(Min(first + i * step, end - 1));
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * step < end) store(first + i * step, values[i]);
+    }
+  }
+}
 
 // The value held by lane `source`, modulo 32. The whole warp must call this together.
 template <class T>
@@ -99,6 +120,28 @@ JAX_CTC_DEVICE T ReduceBlock(T value, Combine combine, T* by_warp) {
   for (unsigned warp = 1; warp < blockDim.x / kWarp; ++warp) value = combine(value, by_warp[warp]);
   __syncthreads();
   return value;
+}
+
+JAX_CTC_DEVICE double SumBlock(double value, double* by_warp) {
+  return ReduceBlock(value, [](double a, double b) { return a + b; }, by_warp);
+}
+
+// Gives each thread in turn `count` places, from `taken` on, and returns its first. The whole block
+// must call this together, with shared space for one value a warp.
+JAX_CTC_DEVICE int32_t TakePlaces(int32_t count, int32_t& taken, int32_t* by_warp) {
+  int32_t end = count;
+#pragma unroll
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const int32_t earlier = FromLane(end, Lane() - distance);
+    if (Lane() >= distance) end += earlier;
+  }
+  if (Lane() == kWarp - 1) by_warp[Warp()] = end;
+  __syncthreads();
+  const int32_t of_warp = Lane() * kWarp < static_cast<int>(blockDim.x) ? by_warp[Lane()] : 0;
+  const int32_t first = taken + SumLanes(Lane() < Warp() ? of_warp : 0) + end - count;
+  taken += SumLanes(of_warp);
+  __syncthreads();
+  return first;
 }
 
 }  // namespace jax_ctc::cuda
