@@ -1,14 +1,13 @@
 """`python -m jax_ctc`: the versions, the kernels that each device gets, and a quick self-check."""
 
-import math
 import platform
 import sys
 
 import jax
 import jaxlib
-import numpy as np
 
 import jax_ctc
+from jax_ctc._self_check import CHECKS
 from jax_ctc._xla import extensions
 
 
@@ -22,15 +21,19 @@ def describe_kernels(device: jax.Device) -> str:
     return f"{extension.module.active_isa()} kernels, the widest that this processor runs"
 
 
-def self_check(device: jax.Device) -> None:
-    """Uniform logits have a closed form: C(T + U, 2 U) alignments, all equally likely."""
-    frames, labels, classes = 60, 20, 32
-    logits = jax.device_put(np.zeros((frames, classes), np.float32), device)
-    loss, gradient = jax.value_and_grad(jax_ctc.ctc_loss)(logits, np.arange(1, labels + 1))
-    alignments = math.comb(frames + labels, 2 * labels)
-    np.testing.assert_allclose(loss, frames * math.log(classes) - math.log(alignments), rtol=1e-6)
-    starting_blank = math.comb(frames - 1 + labels, 2 * labels) / alignments
-    np.testing.assert_allclose(gradient[0, 0], 1 / classes - starting_blank, atol=1e-5)
+def self_check(device: jax.Device) -> bool:
+    """Runs every operation on the device, and says which fail."""
+    failures = 0
+    for name, check in CHECKS.items():
+        try:
+            with jax.default_device(device):
+                check()
+        except (AssertionError, RuntimeError, ValueError) as error:
+            failures += 1
+            print(f"  self-check of {name} FAILED: {error}")
+    if not failures:
+        print(f"  self-check passed for all {len(CHECKS)} operations")
+    return not failures
 
 
 def main() -> int:
@@ -45,16 +48,11 @@ def main() -> int:
     else:
         print(extensions.cuda_problem)
 
-    failures = 0
+    passed = True
     for device in dict.fromkeys([*jax.local_devices(), *jax.local_devices(backend="cpu")]):
-        print(f"{device} ({device.device_kind}): {describe_kernels(device)}")
-        try:
-            self_check(device)
-            print("  self-check passed")
-        except (AssertionError, RuntimeError, ValueError) as error:
-            failures += 1
-            print(f"  self-check FAILED: {error}")
-    return int(failures > 0)
+        print(f"{device} ({device.device_kind}): {describe_kernels(device)}", flush=True)
+        passed &= self_check(device)
+    return int(not passed)
 
 
 if __name__ == "__main__":

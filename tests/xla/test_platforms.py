@@ -51,11 +51,24 @@ def test_a_tpu_gets_plain_jax():
         lower("tpu", "native")
 
 
-def test_the_report(capsys):
+def test_the_report(capsys, monkeypatch, default_promotion):
+    monkeypatch.setattr(
+        jax, "local_devices", lambda **_: jax.devices("cpu")[:1]
+    )  # The others are alike.
     assert report.main() == 0
     printed = capsys.readouterr().out
     assert f"{extensions.by_platform['cpu'].module.active_isa()} kernels" in printed
     assert "self-check passed" in printed
+
+
+def test_the_report_names_an_operation_that_fails(capsys, monkeypatch):
+    checks = {"wrong": lambda: np.testing.assert_equal(1, 2), "right": lambda: None}
+    monkeypatch.setattr(report, "CHECKS", checks)
+    assert report.main() == 1
+    printed = capsys.readouterr().out
+    assert "self-check of wrong FAILED" in printed
+    assert "right" not in printed
+    assert "passed" not in printed
 
 
 def test_a_handler_refuses_buffers_that_do_not_fit():
