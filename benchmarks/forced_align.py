@@ -1,6 +1,6 @@
 """Forced alignment beside torchaudio's, or beside our plain-JAX `lax.scan` if it is not installed.
 
-Both sides start from logits on the device or, in the "no softmax" columns, take scores as given.
+Both sides start from logits or, in the "no softmax" columns, take scores as given.
 torchaudio takes one clip at a time and returns only the path and its frame scores; `forced_align`
 also finds each label's frames and confidence.
 """
@@ -50,18 +50,14 @@ def torchaudio_calls(logits, labels, logit_lengths, label_lengths):
     import torch
     import torchaudio
 
-    device = "cuda" if jax.default_backend() == "gpu" else "cpu"
-    logits, labels = torch.from_numpy(logits).to(device), torch.from_numpy(labels).to(device)
+    logits, labels = torch.from_numpy(logits), torch.from_numpy(labels)
     rows = list(enumerate(zip(logit_lengths, label_lengths, strict=True)))
 
     def align(log_probs):
-        paths = [
+        return [
             torchaudio.functional.forced_align(log_probs(b, frames), labels[b : b + 1, :count])[0]
             for b, (frames, count) in rows
         ]
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return paths
 
     ready = logits.log_softmax(-1)
     return (
@@ -87,7 +83,7 @@ def compare(name, inputs, budget):
             for call in (jitted(normalize=False), from_logits, from_log_probs)
         )
         path = np.asarray(forced_align(*arrays).path)
-        same = path[path >= 0] == np.concatenate([row[0].cpu() for row in from_logits()])
+        same = path[path >= 0] == np.concatenate([row[0] for row in from_logits()])
         times = map(harness.milliseconds, (peer, as_given, peer_as_given))
         peer_cells = [*times, f"{peer_as_given / as_given:.1f}x", f"{same.mean():.2%}"]
     (batch, frames, classes), width = inputs[0].shape, inputs[1].shape[1]
@@ -135,11 +131,7 @@ def hour(budget):
     compiled = jax.jit(forced_align).lower(*arrays).compile()
     elapsed = harness.seconds(lambda: compiled(*arrays), budget=budget)
     harness.print_target("Seconds for an hour", elapsed, 15, at_most=True)
-    if jax.default_backend() == "cpu":
-        name, memory = "Peak GB of the whole process", peak_bytes()
-    else:
-        name, memory = "GB of working memory", harness.temporary_bytes(forced_align, *arrays)
-    harness.print_target(name, memory / 1e9, 1, at_most=True)
+    harness.print_target("Peak GB of the whole process", peak_bytes() / 1e9, 1, at_most=True)
 
 
 if __name__ == "__main__":
@@ -148,6 +140,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--budget", type=float, default=0.3, help="seconds for each timing")
     args = parser.parse_args()
+    jax.config.update("jax_platforms", "cpu")
     harness.print_machine(*(["torch", "torchaudio"] if HAS_TORCHAUDIO else []))
     for name, part in parts.items():
         if args.only in (None, name):

@@ -1,6 +1,6 @@
-"""Times ctc_loss beside optax and PyTorch, on JAX's default device.
+"""Times ctc_loss beside optax and PyTorch, on the CPU. gpu.py does so on a GPU.
 
-python benchmarks/loss.py [table ...] [--only WORKLOAD ...] [--kernel-time] [--isa NAME]
+python benchmarks/loss.py [table ...] [--only WORKLOAD ...] [--isa NAME]
 """
 
 import argparse
@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import torch
-from gpu_timing import copy_bytes_per_second, kernel_seconds
 from harness import (
     milliseconds,
     print_header,
@@ -28,10 +27,9 @@ from workloads import UNTUNED, WORKLOADS, random_batch, speech_batch
 import jax_ctc
 from jax_ctc._xla.extensions import by_platform
 
-ON_GPU = jax.default_backend() == "gpu"
 # A virtual machine that hands freed pages back to its host has spells of slow page faults, up to
 # half a second long. A median over a shorter time can fall wholly within one.
-timer = functools.partial(seconds, budget=0.5 if ON_GPU else 2)
+timer = functools.partial(seconds, budget=2)
 
 
 def optax_loss(logits, labels, logit_lengths, label_lengths):
@@ -51,58 +49,38 @@ def jax_call(loss, batch, gradient=True):
     return functools.partial(jax.jit(summed(loss, gradient)), *jax.device_put(batch))
 
 
-def torch_call(batch, gradient=True, cudnn=False):
-    """PyTorch at its best: time-major logits, and lengths where each path wants them."""
-    logits, labels, logit_lengths, label_lengths = batch
-    device = "cuda" if ON_GPU else "cpu"
+def torch_call(batch, gradient=True):
+    """PyTorch at its best, with time-major logits."""
+    logits, labels, *lengths = batch
     dtype = getattr(torch, logits.dtype.name)
     logits = torch.from_numpy(logits.swapaxes(0, 1).astype(np.float32, order="C"))
-    logits = logits.to(device, dtype).requires_grad_(gradient)
-    lengths = [torch.from_numpy(x) for x in (logit_lengths, label_lengths)]
-    if cudnn:
-        targets = torch.from_numpy(labels[np.arange(labels.shape[1]) < label_lengths[:, None]])
-    else:
-        targets = torch.from_numpy(labels).to(device, torch.long)
+    logits = logits.to(dtype).requires_grad_(gradient)
+    rows = torch.from_numpy(labels).long(), *map(torch.from_numpy, lengths)
 
     def call():
         log_probs = logits.log_softmax(-1, dtype=torch.float32)  # Its CTC takes no 16-bit floats.
-        loss = torch.nn.functional.ctc_loss(log_probs, targets, *lengths, reduction="sum")
+        loss = torch.nn.functional.ctc_loss(log_probs, *rows, reduction="sum")
         if gradient:
             torch.autograd.grad(loss, logits)
-        if ON_GPU:
-            torch.cuda.synchronize()
 
     return call
 
 
-def contenders(batch, gradient):
-    calls = {
-        "jax_ctc": jax_call(functools.partial(jax_ctc.ctc_loss, backend="native"), batch, gradient),
-        "optax": jax_call(optax_loss, batch, gradient),
-        "PyTorch": torch_call(batch, gradient),
-    }
-    if ON_GPU:
-        # Otherwise PyTorch quietly runs its own kernel.
-        eligible = (batch[2] == batch[0].shape[1]).all() and batch[3].max() < 256
-        calls["cuDNN"] = torch_call(batch, gradient, cudnn=True) if eligible else None
-    return calls
-
-
 def compare(title, batches, gradient=True):
-    """Prints a table, and returns each row's times."""
-    peers = ["optax", "PyTorch"] + ["cuDNN"] * ON_GPU
-    print_header(f"{title} (ms)", "Workload", "B, T, U, V", "jax_ctc", *peers, "Speed-up")
-    rows = {}
+    """Prints a table, and returns each row's speed-up over the faster peer."""
+    print_header(
+        f"{title} (ms)", "Workload", "B, T, U, V", "jax_ctc", "optax", "PyTorch", "Speed-up"
+    )
+    speed_ups = []
     for name, batch in batches:
-        calls = contenders(batch, gradient)
-        times = {who: timer(call) for who, call in calls.items() if call}
-        times["speed-up"] = min(times[peer] for peer in peers if peer in times) / times["jax_ctc"]
-        cells = [milliseconds(times[who]) if who in times else "n/a" for who in calls]
+        losses = functools.partial(jax_ctc.ctc_loss, backend="native"), optax_loss
+        calls = [*(jax_call(loss, batch, gradient) for loss in losses), torch_call(batch, gradient)]
+        times = list(map(timer, calls))
+        speed_ups.append(min(times[1:]) / times[0])
         (clips, frames, classes), width = batch[0].shape, batch[1].shape[1]
         shape = f"{clips}, {frames}, {width}, {classes}"
-        print_row(name, shape, *cells, f"{times['speed-up']:.1f}x")
-        rows[name] = times
-    return rows
+        print_row(name, shape, *map(milliseconds, times), f"{speed_ups[-1]:.1f}x")
+    return speed_ups
 
 
 def batches(shapes, **options):
@@ -110,31 +88,14 @@ def batches(shapes, **options):
 
 
 def headline(title, shapes, **options):
-    rows = compare(title, batches(shapes, **options))
-    speed_ups = [times["speed-up"] for times in rows.values()]
-    print_target("Least speed-up", min(speed_ups), 2 if ON_GPU else 10)
-    print_target("Geometric mean", statistics.geometric_mean(speed_ups), 4 if ON_GPU else 25)
-    small = [t["optax"] / t["jax_ctc"] for name, t in rows.items() if shapes[name][3] < 100]
-    if ON_GPU and small:
-        print_target("Least speed-up over optax where V < 100", min(small), 10)
-    if ON_GPU and "large-vocabulary" in rows:
-        clips, frames, _, classes = shapes["large-vocabulary"]
-        size = clips * frames * classes * np.dtype(options.get("dtype", np.float32)).itemsize
-        ratio = rows["large-vocabulary"]["jax_ctc"] / (3 * size / copy_bytes_per_second())
-        print_target("large-vocabulary over three passes of memory", ratio, 1.25, at_most=True)
+    speed_ups = compare(title, batches(shapes, **options))
+    print_target("Least speed-up", min(speed_ups), 10)
+    print_target("Geometric mean", statistics.geometric_mean(speed_ups), 25)
 
 
 def never_slower(title, batches, gradient=True):
-    if rows := compare(title, batches, gradient):
-        print_target("Least speed-up", min(times["speed-up"] for times in rows.values()), 1)
-
-
-def bfloat16(shapes):
-    if ON_GPU:
-        headline("bfloat16, full lengths", shapes, dtype=jnp.bfloat16)
-        headline("bfloat16, ragged lengths", shapes, dtype=jnp.bfloat16, ragged=True)
-    else:
-        never_slower("bfloat16", batches(shapes, dtype=jnp.bfloat16))
+    if speed_ups := compare(title, batches, gradient):
+        print_target("Least speed-up", min(speed_ups), 1)
 
 
 def plain_jax(shapes):
@@ -181,7 +142,7 @@ def accuracy(shapes):
 TABLES = {
     "full": lambda shapes: headline("Value and gradient, full lengths", shapes),
     "ragged": lambda shapes: headline("Value and gradient, ragged lengths", shapes, ragged=True),
-    "bfloat16": bfloat16,
+    "bfloat16": lambda shapes: never_slower("bfloat16", batches(shapes, dtype=jnp.bfloat16)),
     "loss-only": lambda shapes: never_slower("Loss only", batches(shapes), gradient=False),
     "untuned": lambda _: never_slower("Other inputs", [*batches(UNTUNED), *speech_batch()]),
     "plain": plain_jax,
@@ -193,13 +154,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=f"from {', '.join(TABLES)}; all by default")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    parser.add_argument("--kernel-time", action="store_true", help="on a GPU, instead of wall time")
     parser.add_argument("--isa", help="narrower CPU kernels than the widest: avx2 or baseline")
     arguments = parser.parse_args()
+    jax.config.update("jax_platforms", "cpu")
     if arguments.isa:
         by_platform["cpu"].module.use_isa(arguments.isa)
-    if arguments.kernel_time:
-        timer = kernel_seconds
     print_machine("optax", "torch")
     for table in arguments.tables or TABLES:
         TABLES[table]({name: WORKLOADS[name] for name in arguments.only})

@@ -26,13 +26,18 @@ UNTUNED = {
 
 
 def random_batch(clips, frames, width, classes, ragged=False, dtype=np.float32):
-    """Standard normal logits. Ragged rows have a half to all of the frames and of the labels."""
+    """Standard normal logits, and `random_labels`."""
     rng = np.random.default_rng(0)
     logits = rng.standard_normal((clips, frames, classes), np.float32).astype(dtype, copy=False)
+    return logits, *random_labels(clips, frames, width, classes, ragged, rng)
+
+
+def random_labels(clips, frames, width, classes, ragged=False, seed=0):
+    """Labels and both lengths. Ragged rows have a half to all of the frames and of the labels."""
+    rng = np.random.default_rng(seed)
     labels = rng.integers(1, classes, (clips, width), np.int32)
     fractions = rng.uniform(0.5 if ragged else 1, 1, (2, clips))
-    logit_lengths, label_lengths = np.ceil(fractions * [[frames], [width]]).astype(np.int32)
-    return logits, labels, logit_lengths, label_lengths
+    return labels, *np.ceil(fractions * [[frames], [width]]).astype(np.int32)
 
 
 def speech_batch():

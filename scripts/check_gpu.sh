@@ -2,56 +2,76 @@
 # Builds, tests, sanitises and benchmarks the CUDA kernels on a GPU machine, with no network.
 #
 # Needs nvcc, compute-sanitizer, CMake and a Python with JAX for CUDA, PyTorch, and the build and
-# test requirements in pyproject.toml. It stops after ten minutes, so the steps that matter most come
-# first; name steps to run only those.
+# test requirements in pyproject.toml. Each step has a time limit, and so has the whole, so the steps
+# that matter most come first. Name steps to run only those:
 #
-# LOGS names a folder for the logs, and LIMIT another number of seconds.
+#   scripts/check_gpu.sh [kernels] [example] [benchmarks] [sanitizers] [other-tests]
 #
-#   scripts/check_gpu.sh [checks] [loss] [kernel-time] [decoders] [untuned]
+# OUTPUT   The folder for gpu-logs.tar.gz. The default is build/.
+# LIMIT    Seconds for everything. The default is 590.
+# KERNELS  A folder that holds jax_ctc_kernels, built already.
 set -uo pipefail
 cd "$(dirname "$0")/.."
-logs=${LOGS:-build/gpu-logs} limit=${LIMIT:-590}
-mkdir -p "$logs" && : >"$logs/failed"
-export PYTHONPATH=$PWD/build/gpu:$PWD:${PYTHONPATH:-} PYTHONUNBUFFERED=1
+output=${OUTPUT:-build} limit=${LIMIT:-590} logs=$(mktemp -d)
+mkdir -p "$output"
+trap 'tar -czf "$output/gpu-logs.tar.gz" -C "$logs" . && rm -r "$logs"' EXIT
+export PYTHONPATH=${KERNELS:-$PWD/build/gpu}:$PWD:${PYTHONPATH:-} PYTHONUNBUFFERED=1
 export XLA_PYTHON_CLIENT_PREALLOCATE=false  # Test workers and PyTorch share the card.
 [ ! -d ../shared/data ] || export JAX_CTC_TEST_DATA=${JAX_CTC_TEST_DATA:-$PWD/../shared/data}
+pytest=(python3 -m pytest -q --tb=short -p no:benchmark --kernels=cuda)
+workers=$(($(nproc) < 12 ? $(nproc) : 12))
 
-run() {  # name, lines of output to show, command
-  local left=$((limit - SECONDS)) status=0
-  timeout $((left > 0 ? left : 1)) "${@:3}" >"$logs/$1.log" 2>&1 || status=$?
-  echo "=== $1: status $status at $SECONDS s" && tail -n "$2" "$logs/$1.log"
-  [ $status -eq 0 ] || echo "$1 $([ $status -ne 124 ] || echo '(out of time)')" >>"$logs/failed"
+run() {  # name, seconds, lines of output to show, command
+  local left=$((limit - SECONDS < $2 ? limit - SECONDS : $2)) status=124
+  : >"$logs/$1.log"
+  if ((left > 0)); then
+    # After SIGINT, pytest still reports what has failed so far.
+    timeout --signal=INT --kill-after=10 $left "${@:4}" &>"$logs/$1.log"
+    status=$?
+  fi
+  echo "=== $1: status $status at $SECONDS s" && tail -n "$3" "$logs/$1.log"
+  ((status == 0)) || echo "$1 $( ((status != 124)) || echo '(out of time)')" >>"$logs/failed"
   return $status
 }
 
-sanitize() {  # tool, options
+sanitize() {  # name, tool, lines of output to show, command
+  local only_ours=(--kernel-name kns=jax_ctc)
+  [ "$2" != initcheck ] || only_ours=()  # It must see XLA's kernels write our inputs.
   # With XLA's pool allocator, an overrun would land inside the pool and go unseen.
-  XLA_PYTHON_CLIENT_ALLOCATOR=platform run "$1" 4 \
-    compute-sanitizer --tool "$@" --error-exitcode 1 --report-api-errors no \
-    python3 -m pytest -q --kernels=cuda -m "kernels and not slow" \
-    -k "around or nbest_list or n_best or bad_rows or shared_memory or word_model"
+  XLA_PYTHON_CLIENT_ALLOCATOR=platform run "$1" 150 "$3" compute-sanitizer --tool "$2" \
+    "${only_ours[@]}" --error-exitcode 1 --report-api-errors no "${@:4}"
 }
 
-checks() {
-  sanitize memcheck --kernel-name kns=jax_ctc &
-  sanitize racecheck --kernel-name kns=jax_ctc &
-  sanitize initcheck &  # Unfiltered, since it must see XLA's kernels write our inputs.
-  run tests 20 python3 -m pytest -q --kernels=cuda -n 8 --dist loadfile --ignore tests/manual/test_docs.py
+kernels() { run kernels 150 20 "${pytest[@]}" -n $workers -m kernels; }
+other-tests() { run other-tests 150 20 "${pytest[@]}" -n $workers --dist loadfile -m "not kernels"; }
+example() { run example 60 1 python3 examples/train_digits.py; }
+benchmarks() { run benchmarks 270 200 python3 benchmarks/gpu.py; }
+sanitizers() {
+  local edges="around or nbest_list or n_best or bad_row or shared_memory or word_model or in_memory"
+  for tool in memcheck initcheck racecheck; do
+    sanitize $tool-self-check $tool 1 python3 -m jax_ctc &
+    for tests in loss "align or greedy or edit" "not (loss or align or greedy or edit)"; do
+      sanitize "$tool-${tests%% *}" $tool 2 "${pytest[@]}" -m "kernels and not slow" \
+        -k "($tests) and ($edges)" &
+    done
+  done
   wait
 }
-loss() { run loss 200 python3 benchmarks/loss.py full ragged bfloat16; }
-kernel-time() { run kernel-time 200 python3 benchmarks/loss.py --kernel-time full bfloat16; }
-untuned() { run untuned 200 python3 benchmarks/loss.py untuned; }
-decoders() {
-  run alignment 200 python3 benchmarks/forced_align.py
-  run beam-search 200 python3 benchmarks/beam_search.py --only gpu
+
+build() {
+  run configure 60 4 cmake -S . -B build/gpu -DPython_EXECUTABLE="$(command -v python3)" \
+    -DJAX_CTC_CUDA=ON -DJAX_CTC_CUDA_ARCHITECTURES=native -DCMAKE_CUDA_FLAGS=-lineinfo &&
+    run build 300 4 cmake --build build/gpu --parallel "$(nproc)"
 }
 
-run configure 4 cmake -S . -B build/gpu -DPython_EXECUTABLE="$(command -v python3)" \
-  -DJAX_CTC_CUDA=ON -DJAX_CTC_CUDA_ARCHITECTURES=native -DCMAKE_CUDA_FLAGS=-lineinfo &&
-  run build 4 cmake --build build/gpu --parallel "$(nproc)" &&
-  run self-check 20 python3 -m jax_ctc || exit 1
+run find-gpu 60 4 python3 -c 'import jax; print(jax.devices("cuda"))' || exit 1
+[ -n "${KERNELS:-}" ] || build || exit 1
+if ! run self-check 90 30 python3 -m jax_ctc; then
+  sanitize self-check-memcheck memcheck 60 python3 -m jax_ctc
+  exit 1
+fi
+grep -q ': CUDA kernels$' "$logs/self-check.log" || { echo "FAILED: no CUDA kernels" && exit 1; }
 
-[ $# -gt 0 ] || set -- checks loss decoders kernel-time untuned
-for step; do "$step"; done
+(($# > 0)) || set -- kernels example benchmarks sanitizers other-tests
+for step; do "$step" || [ -s "$logs/failed" ] || exit 1; done
 [ ! -s "$logs/failed" ] || { echo "FAILED:" && cat "$logs/failed" && exit 1; }
