@@ -176,11 +176,8 @@ def refuse_probabilities(logits: Any, lengths: Any) -> None:
     """
     if not (is_concrete(logits) and is_concrete(lengths) and logits.size):
         return
-    if isinstance(logits, np.ndarray):
-        first = logits[(0,) * (logits.ndim - 1)]
-    else:
-        with jax.ensure_compile_time_eval():
-            first = jax.device_get(_first_frame(logits.addressable_data(0)))
+    near = logits if isinstance(logits, np.ndarray) else _start_on_host(logits)
+    first = near[(0,) * (near.ndim - 1)]
     if not 0 <= first[0] <= 1 or not _are_distributions(first):
         return
     values, lengths = jax.device_get((logits, lengths))
@@ -192,9 +189,16 @@ def refuse_probabilities(logits: Any, lengths: Any) -> None:
         )
 
 
-@jax.jit
-def _first_frame(logits: Array) -> Array:
-    return logits.reshape(-1, logits.shape[-1])[0]
+def _start_on_host(logits: Array) -> np.ndarray:
+    """At least the first frame. Reading a CPU's array copies nothing, and compiles nothing."""
+    if next(iter(logits.devices())).platform == "cpu":
+        return jax.device_get(logits if logits.is_fully_replicated else logits.addressable_data(0))
+    if not jax.sharding.get_abstract_mesh().empty:  # There, no operation takes one shard.
+        return np.full(1, np.nan)
+    with jax.ensure_compile_time_eval():
+        shard = logits.addressable_data(0)
+        sizes = (*(1 for _ in shard.shape[1:]), shard.shape[-1])
+        return jax.device_get(jax.lax.slice(shard, (0,) * shard.ndim, sizes))
 
 
 def _are_distributions(frames: np.ndarray) -> bool:
