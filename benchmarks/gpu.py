@@ -56,6 +56,7 @@ TABLES = {
     "bfloat16": loss_table("bfloat16", WORKLOADS, dtype=torch.bfloat16),
     "untuned": loss_table("Other shapes", UNTUNED),
     "align": Table("forced_align", ALIGNING, calls.random_rows, calls.ALIGNERS),
+    "graphs": Table("graph_loss on label rows", DECODING, calls.random_rows, calls.GRAPH_LOSSES),
     "greedy": Table("greedy_decode", DECODING, calls.confident_rows, calls.GREEDY_DECODERS),
     "edits": Table("edit_distance", COMPARING, calls.token_pairs, calls.EDIT_COUNTERS),
     "beam": Table("beam_search, width 16", DECODING, calls.confident_rows, calls.BEAM_DECODERS),

@@ -94,6 +94,12 @@ def beside_plain_jax(function):
     return {name: in_jax(function, backend=backend) for name, backend in backends.items()}
 
 
+def rows_as_graphs(logits, labels, logit_lengths, label_lengths):
+    graph = jax_ctc.LabelGraph.from_labels(labels, label_lengths)
+    return jax_ctc.graph_loss(logits, graph, logit_lengths, backend="native")
+
+
+GRAPH_LOSSES = {"jax_ctc": in_jax(summed(rows_as_graphs)), "PyTorch": torch_loss}
 LOSSES = {
     "jax_ctc": in_jax(summed(functools.partial(jax_ctc.ctc_loss, backend="native"))),
     "optax": in_jax(summed(optax_loss)),

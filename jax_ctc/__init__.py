@@ -8,11 +8,14 @@ from jax_ctc._lm.hotwords import Hotwords
 from jax_ctc._lm.ngram import NgramModel
 from jax_ctc._ops.edit_distance import edit_distance
 from jax_ctc._ops.forced_align import forced_align
+from jax_ctc._ops.graph_decode import graph_decode
+from jax_ctc._ops.graph_loss import graph_loss
 from jax_ctc._ops.greedy_decode import greedy_decode
 from jax_ctc._ops.linear_loss import linear_ctc_loss
 from jax_ctc._ops.loss import ctc_loss, ctc_posteriors
 from jax_ctc._ops.sequence_conv import sequence_conv
 from jax_ctc._results import Alignment, Edits, Hypotheses
+from jax_ctc._text.label_graph import LabelGraph
 from jax_ctc._text.vocabulary import Vocabulary, Word
 from jax_ctc._version import __version__
 
@@ -22,6 +25,7 @@ __all__ = [
     "Edits",
     "Hotwords",
     "Hypotheses",
+    "LabelGraph",
     "NgramModel",
     "Vocabulary",
     "Word",
@@ -34,6 +38,8 @@ __all__ = [
     "debug_checks",
     "edit_distance",
     "forced_align",
+    "graph_decode",
+    "graph_loss",
     "greedy_decode",
     "linear_ctc_loss",
     "sequence_conv",

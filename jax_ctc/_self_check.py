@@ -12,6 +12,9 @@ from jax_ctc._lm.beam_search import beam_search
 from jax_ctc._lm.beam_stream import BeamState, beam_search_step
 from jax_ctc._ops.edit_distance import edit_distance
 from jax_ctc._ops.forced_align import forced_align
+from jax_ctc._ops.graph import Graph
+from jax_ctc._ops.graph_decode import graph_decode
+from jax_ctc._ops.graph_loss import graph_loss
 from jax_ctc._ops.greedy_decode import greedy_decode
 from jax_ctc._ops.linear_loss import linear_ctc_loss
 from jax_ctc._ops.loss import ctc_loss, ctc_posteriors
@@ -74,6 +77,17 @@ def _stream() -> None:
     _check_decoded(beam_search_step(state, _CERTAIN[1:], finish=True)[1])
 
 
+def _graph_loss() -> None:
+    logits = np.zeros((_FRAMES, _FEW_CLASSES), np.float32)
+    loss, gradient = jax.value_and_grad(graph_loss)(logits, Graph.from_labels(_LABELS))
+    _check_equal_logits(loss, gradient[0, 0], _FEW_CLASSES)
+
+
+def _graph_decode() -> None:
+    any_labels = Graph.from_arcs([(0, 0, label) for label in range(1, _FEW_CLASSES)], [0])
+    _check_decoded(graph_decode(_CERTAIN, any_labels))
+
+
 def _edits() -> None:
     hypothesis = np.concatenate([[40, 41], _LABELS[:50], [42], _LABELS[51:-3]])
     assert_array_equal(edit_distance(hypothesis, _LABELS), [6, 1, 2, 3])
@@ -93,6 +107,8 @@ CHECKS: dict[str, Callable[[], None]] = {
     "greedy_decode": lambda: _check_decoded(greedy_decode(_CERTAIN)),
     "beam_search": lambda: _check_decoded(beam_search(_CERTAIN)),
     "beam_search_step": _stream,
+    "graph_loss": _graph_loss,
+    "graph_decode": _graph_decode,
     "edit_distance": _edits,
     "sequence_conv": _convolution,
 }

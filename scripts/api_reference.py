@@ -39,7 +39,8 @@ def section(name, member, level):
         text, prompt, code = example.description.partition(">>>")
         parts += [text.strip(), f"```pycon\n{prompt}{code}\n```"]
     if inspect.isclass(member):
-        for method in vars(member):
+        ours = [base for base in member.__mro__[::-1] if base.__module__.startswith("jax_ctc")]
+        for method in dict.fromkeys(method for base in ours for method in vars(base)):
             if (
                 not method.startswith("_")
                 and inspect.isroutine(getattr(member, method))

@@ -1,6 +1,5 @@
 """The loss and its derivatives for one clip and its N rows. The twin of `core/loss.h`."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -35,17 +34,13 @@ def forward(
     logits = batch.widen(logits)
     peaks, others = stats = _masked(batch.frame_stats(logits), live)
     usable = jnp.all(others > -1 if options.normalize else ~jnp.isnan(others))
-    # Whole nats add up exactly, which matters when large scores cancel.
     best_log_scores = -jnp.log1p(others) if options.normalize else peaks
-    whole = jnp.round(best_log_scores)
 
     def row_loss(labels: Array, label_length: Array) -> tuple[Array, Array]:
         row = lattice.build(labels, label_length, options.blank_id, options.merge_repeated)
         likelihood, shares, final_shares = lattice.sweep(row, logits, stats, live)
-        rest = (best_log_scores - whole).sum() + jnp.log(likelihood.mantissa)
-        loss = 0 - (wide.add_doublings(whole.sum(), likelihood.exponent) + rest)
+        loss = wide.negative_log(likelihood, best_log_scores)
         loss = jnp.maximum(loss, 0) if options.normalize else loss
-        loss = jnp.where(likelihood.exponent < -wide.IMPOSSIBLE_NATS / math.log(2), jnp.inf, loss)
         valid = batch.is_valid_row(labels, label_length, classes, options.blank_id)
         loss = jnp.where(valid & usable & batch.is_valid_length(length, frames), loss, jnp.nan)
         occupancy = lattice.occupancy(row, shares, final_shares, live)

@@ -10,59 +10,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.core import min_dim
 
+from jax_ctc._plain import cost
 from jax_ctc._plain.batch import as_rounded
+from jax_ctc._plain.cost import UNREACHABLE, Cost
 from jax_ctc._plain.lattice import Lattice, shift_right
 from jax_ctc._plain.wide import IMPOSSIBLE_NATS
 
-_GRID_BITS = 28
-_UNREACHABLE = 2**24
 # A lattice of more pairs than this is searched in chunks, from checkpoints.
 _MOST_STORED_PAIRS = 2**22
 _CHUNK_FRAMES = 512
 
 
-class _Cost(NamedTuple):
-    """`whole + fraction / 2**28` nats below the frames' best classes.
-
-    Two int32 add exactly, and unlike float64 they exist on every device and in every mode.
-    """
-
-    whole: Array
-    fraction: Array
-
-
-def _where(condition: Array, first: _Cost, second: _Cost) -> _Cost:
-    return _Cost(*(jnp.where(condition, a, b) for a, b in zip(first, second, strict=True)))
-
-
-def _add(first: _Cost, second: _Cost) -> _Cost:
-    fraction = first.fraction + second.fraction
-    whole = first.whole + second.whole + (fraction >> _GRID_BITS)
-    return _Cost(jnp.minimum(whole, _UNREACHABLE), fraction & (2**_GRID_BITS - 1))
-
-
-def _is_less(first: _Cost, second: _Cost) -> Array:
-    ties = first.whole == second.whole
-    return jnp.where(ties, first.fraction < second.fraction, first.whole < second.whole)
-
-
-def _below_peak(logits: Array, peaks: Array) -> _Cost:
-    """Splitting each value at its binary point keeps both differences exact."""
-
-    def fraction(values: Array) -> Array:
-        return jnp.rint((values - jnp.trunc(values)) * 2**_GRID_BITS).astype(jnp.int32)
-
-    whole = jnp.trunc(peaks) - jnp.trunc(logits)
-    near = whole < _UNREACHABLE
-    return _Cost(
-        jnp.where(near, whole, _UNREACHABLE).astype(jnp.int32),
-        jnp.where(near, fraction(peaks) - fraction(logits), 0),
-    )
-
-
 class _Pairs(NamedTuple):
-    blank: _Cost
-    label: _Cost
+    blank: Cost
+    label: Cost
 
 
 def _arrive(pairs: _Pairs, may_skip: Array, merge_repeated: bool) -> tuple[_Pairs, Array]:
@@ -71,12 +32,14 @@ def _arrive(pairs: _Pairs, may_skip: Array, merge_repeated: bool) -> tuple[_Pair
     The blank's move is bit 0, and the label's (0, 1 or 2 states) follows it. A tie goes to the
     shorter move, which puts each label as early as it can be.
     """
-    left = _Cost(shift_right(pairs.label.whole, _UNREACHABLE), shift_right(pairs.label.fraction, 0))
-    from_left = _is_less(left, pairs.blank)
+    left = Cost(shift_right(pairs.label.whole, UNREACHABLE), shift_right(pairs.label.fraction, 0))
+    from_left = cost.is_less(left, pairs.blank)
     skips = from_left & may_skip
-    entered = _where(skips, left, pairs.blank)
-    enters = _is_less(entered, pairs.label) | (not merge_repeated)
-    arrived = _Pairs(_where(from_left, left, pairs.blank), _where(enters, entered, pairs.label))
+    entered = cost.where(skips, left, pairs.blank)
+    enters = cost.is_less(entered, pairs.label) | (not merge_repeated)
+    arrived = _Pairs(
+        cost.where(from_left, left, pairs.blank), cost.where(enters, entered, pairs.label)
+    )
     return arrived, (from_left + 2 * enters * (1 + skips)).astype(jnp.uint8)
 
 
@@ -100,14 +63,16 @@ def best_path(lattice: Lattice, logits: Array, peaks: Array, length: Array) -> t
     def advance(
         pairs: _Pairs, times: Array, classes: Array, may_skip: Array
     ) -> tuple[_Pairs, Array]:
-        def emissions(classes: Array) -> _Cost:
-            costs = _below_peak(as_rounded(chunk.take(classes, axis=1, mode="clip")), chunk_peaks)
-            idle = jnp.where(classes == lattice.blank_id, 0, _UNREACHABLE).astype(jnp.int32)
-            return _where((times < length)[:, None], costs, _Cost(idle, 0 * idle))
+        def emissions(classes: Array) -> Cost:
+            costs = cost.below_peak(
+                as_rounded(chunk.take(classes, axis=1, mode="clip")), chunk_peaks
+            )
+            idle = jnp.where(classes == lattice.blank_id, 0, UNREACHABLE).astype(jnp.int32)
+            return cost.where((times < length)[:, None], costs, Cost(idle, 0 * idle))
 
         def step(pairs: _Pairs, emission: _Pairs) -> tuple[_Pairs, Array]:
             arrived, moves = _arrive(pairs, may_skip, lattice.merge_repeated)
-            return _Pairs(*map(_add, arrived, emission)), moves
+            return _Pairs(*map(cost.add, arrived, emission)), moves
 
         chunk, chunk_peaks = (
             logits.take(times, axis=0, mode="clip"),
@@ -124,7 +89,7 @@ def best_path(lattice: Lattice, logits: Array, peaks: Array, length: Array) -> t
         packed = moves.take(state >> 1, mode="clip").astype(jnp.int32)
         return state - jnp.where(state & 1, packed >> 1, packed & 1), state
 
-    def trace(state: Array, chunk: tuple[_Pairs, Array]) -> tuple[Array, tuple[Array, _Cost]]:
+    def trace(state: Array, chunk: tuple[_Pairs, Array]) -> tuple[Array, tuple[Array, Cost]]:
         checkpoint, times = chunk
         first = jnp.maximum((state >> 1) - (window - 1), 0)
         pairs, classes, may_skip = jax.tree.map(
@@ -132,11 +97,11 @@ def best_path(lattice: Lattice, logits: Array, peaks: Array, length: Array) -> t
             (checkpoint, lattice.classes, lattice.may_skip),
         )
         pairs, moves = advance(pairs, times, classes, may_skip)
-        cost = _Cost(*(part.take((state >> 1) - first, mode="clip") for part in pairs.blank))
+        total = Cost(*(part.take((state >> 1) - first, mode="clip") for part in pairs.blank))
         state, states = lax.scan(step_back, state - 2 * first, moves, reverse=True)
-        return state + 2 * first, (states + 2 * first, cost)
+        return state + 2 * first, (states + 2 * first, total)
 
-    unreachable = _Cost(jnp.full(width, _UNREACHABLE, jnp.int32), jnp.zeros(width, jnp.int32))
+    unreachable = Cost(jnp.full(width, UNREACHABLE, jnp.int32), jnp.zeros(width, jnp.int32))
     start = _Pairs(unreachable._replace(whole=unreachable.whole.at[0].set(0)), unreachable)
     checkpoints = (
         jax.tree.map(lambda x: x[None], start) if is_small else lax.scan(sweep, start, times)[1]
@@ -145,8 +110,8 @@ def best_path(lattice: Lattice, logits: Array, peaks: Array, length: Array) -> t
     _, traced = lax.scan(trace, final, (checkpoints, times), reverse=True)
     states, costs = traced
 
-    limit = _Cost(jnp.int32(IMPOSSIBLE_NATS), jnp.int32(0))
-    possible = ~_is_less(limit, _Cost(costs.whole[-1], costs.fraction[-1]))
+    limit = Cost(jnp.int32(IMPOSSIBLE_NATS), jnp.int32(0))
+    possible = ~cost.is_less(limit, Cost(costs.whole[-1], costs.fraction[-1]))
     states = states.ravel()[:frames]
     labels = lattice.classes.take(states >> 1, mode="clip")
     return jnp.where(states & 1, labels, lattice.blank_id), possible

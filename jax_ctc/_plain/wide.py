@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 IMPOSSIBLE_NATS = 1e7
-_FLOOR_NATS = 1.1e7
+FLOOR_NATS = 1.1e7
 ZERO_EXPONENT = -(2**29)
 
 # Three pieces of ln 2. The first two have 12 bits, so their products with 12-bit numbers are exact.
@@ -37,6 +37,14 @@ def add(a: Wide, b: Wide) -> tuple[Wide, Array, Array]:
     return Wide(total, exponent), first / total, second / total
 
 
+def total(terms: Wide) -> tuple[Wide, Array]:
+    """The same along the last axis."""
+    exponent = terms.exponent.max(-1)
+    scaled = _scale(terms.mantissa, terms.exponent - exponent[..., None])
+    mantissa = scaled.sum(-1)
+    return Wide(mantissa, exponent), scaled / mantissa[..., None]
+
+
 def multiply(a: Wide, b: Wide) -> Wide:
     """The product, with its mantissa brought back to [1, 2)."""
     product = a.mantissa * b.mantissa
@@ -53,11 +61,20 @@ def emission(logits: Array, peak: Array) -> Wide:
     rounded = logits - peak
     peak_part = logits - rounded
     lost = (logits - (rounded + peak_part)) + (peak_part - peak)  # Knuth's two-sum.
-    possible = rounded > -_FLOOR_NATS
-    nats = jnp.where(possible, rounded, -_FLOOR_NATS)
+    possible = rounded > -FLOOR_NATS
+    nats = jnp.where(possible, rounded, -FLOOR_NATS)
     exponent = jnp.round(nats / math.log(2)).astype(jnp.int32)
     rest = add_doublings(nats, -exponent) + lax.stop_gradient(jnp.where(possible, lost, 0))
     return Wide(jnp.exp(rest), exponent)
+
+
+def negative_log(likelihood: Wide, log_factors: Array) -> Array:
+    """`-log(likelihood) - sum(log_factors)`, or +inf if the likelihood counts as impossible."""
+    # Whole nats add up exactly, which matters when large scores cancel.
+    whole = jnp.round(log_factors)
+    rest = (log_factors - whole).sum() + jnp.log(likelihood.mantissa)
+    loss = 0 - (add_doublings(whole.sum(), likelihood.exponent) + rest)
+    return jnp.where(likelihood.exponent < -int(IMPOSSIBLE_NATS / math.log(2)), jnp.inf, loss)
 
 
 def add_doublings(nats: Array, count: Array) -> Array:

@@ -23,10 +23,16 @@ FLAT, PACKED = forms.concatenated(LABELS, COUNTS), forms.packed(LOGITS, FRAMES)
 TIME_MAJOR = LOGITS.swapaxes(0, 1)
 GAPS = forms.paddings(FRAMES, 7)[:, ::-1]
 PATHS = LOGITS.argmax(-1)
+GRAPH = jax_ctc.LabelGraph.from_arcs([(0, 1, 1), (1, 0, None), (1, 1, 2, -1.0)], [1])
 
 
 def linear(features, kernel, labels, frames, **options):
     return jax_ctc.linear_ctc_loss(features, kernel, None, labels, frames, chunk_size=4, **options)
+
+
+def flawed_loss(logits, labels, frames, **options):
+    graph = jax_ctc.LabelGraph.from_labels(labels, bypass_weight=-2.0, insertion_weight=-3.0)
+    return jax_ctc.graph_loss(logits, graph, frames, **options)
 
 
 def packed_loss(data, offsets, labels):
@@ -44,6 +50,8 @@ ARRAY_FUNCTIONS = {
     "ctc_posteriors": (jax_ctc.ctc_posteriors, *BATCH),
     "forced_align": (jax_ctc.forced_align, *BATCH),
     "greedy_decode": (jax_ctc.greedy_decode, (LOGITS,), ("b, t, _",)),
+    "graph_loss": (flawed_loss, *BATCH),
+    "graph_decode": (jax_ctc.graph_decode, (LOGITS, GRAPH, FRAMES), ("b, t, _", None, "b")),
     "edit_distance": (jax_ctc.edit_distance, (LABELS, PATHS), ("b, u", "b, t")),
     "linear_ctc_loss": (
         linear,

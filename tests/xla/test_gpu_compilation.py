@@ -39,6 +39,14 @@ def stepped(logits, _):
     return jax_ctc.beam_search_step(jax_ctc.BeamState.start(len(logits)), logits)
 
 
+def flawed_loss(logits, labels):
+    return jax_ctc.graph_loss(logits, jax_ctc.LabelGraph.from_labels(labels, bypass_weight=-2.0))
+
+
+def decoded_in_one_graph(logits, _):
+    return jax_ctc.graph_decode(logits, jax_ctc.LabelGraph.from_arcs([(0, 0, 1), (0, 0, 2)], [0]))
+
+
 BOTH_PASSES = {"loss_forward", "loss_backward"}
 CASES = {
     "ctc_loss": Case(jax_ctc.ctc_loss, {"loss"}, BOTH_PASSES),
@@ -51,6 +59,8 @@ CASES = {
     "edit_distance": Case(
         lambda _, labels: jax_ctc.edit_distance(labels, labels[:, 1:]), {"edit_distance"}
     ),
+    "graph_loss": Case(flawed_loss, {"graph_loss"}, {"graph_loss_forward", "graph_loss_backward"}),
+    "graph_decode": Case(decoded_in_one_graph, {"graph_decode"}),
     "sequence_conv": Case(convolved, set(), set()),
 }
 

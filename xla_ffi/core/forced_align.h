@@ -53,13 +53,8 @@ class RowWriter {
 
   // This thread's part of the clip's SumBestLogScores.
   JAX_CTC_INLINE double BestLogScores() const {
-    constexpr int64_t kGroup = 16;
-    double sum = 0;
-    for (int64_t t = first_ * kGroup; t < frames_; t += step_ * kGroup) {
-      sum += SumBestLogScores(problem_.Stats<Real>(clip_) + t, Min(kGroup, frames_ - t),
-                              problem_.normalize);
-    }
-    return sum;
+    return SumAllBestLogScores(problem_.Stats<Real>(clip_), frames_, problem_.normalize, first_,
+                               step_);
   }
 
   JAX_CTC_INLINE void WriteSpans() const {

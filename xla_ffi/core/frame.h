@@ -42,4 +42,17 @@ JAX_CTC_INLINE double SumBestLogScores(const FrameStats<Real>* stats, int count,
   return IsNan(product) ? product : peaks;
 }
 
+// The same for any number of frames. `step` threads can share the work by each passing their own
+// `first`, and adding up the results.
+template <class Real>
+JAX_CTC_INLINE double SumAllBestLogScores(const FrameStats<Real>* stats, int64_t frames,
+                                          bool normalize, int first = 0, int step = 1) {
+  constexpr int64_t kGroup = 16;
+  double sum = 0;
+  for (int64_t t = first * kGroup; t < frames; t += step * kGroup) {
+    sum += SumBestLogScores(stats + t, Min(kGroup, frames - t), normalize);
+  }
+  return sum;
+}
+
 }  // namespace jax_ctc

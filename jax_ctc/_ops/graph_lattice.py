@@ -1,0 +1,186 @@
+"""Applies CTC's rules to a graph's arcs, which gives the lattice that `core/graph.h` describes.
+
+A state gets a node for each label that arrives at it, and one for the blanks after that label. An
+arc links its label's node to every node of its source state, except those whose last label is the
+same: equal labels need a blank between them. Junctions carry paths over empty arcs, and gather
+nodes so that a state with many arcs in and out does not need a link for each pair.
+"""
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jax_ctc._plain.graph import EMPTY, MOST_LINKS
+
+_NONE = -1
+Link = tuple[int, int]  # A source node, and the arc whose weight it carries.
+Held = list[tuple[int, int]]  # A state's nodes, each with the label that it emitted last, if any.
+
+
+def lattice_of_arcs(arcs: Sequence[tuple[int, int, int]]) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes `[N, 3]` and links `[N, K, 2]` for arcs of (source, target, label)."""
+    arriving: defaultdict[int, dict[int, int]] = defaultdict(dict)
+    leaving: defaultdict[int, list[int]] = defaultdict(list)
+    for arc, (source, target, label) in enumerate(arcs):
+        if label != EMPTY:
+            arriving[target].setdefault(label, arc)
+            leaving[source].append(arc)
+
+    lattice = _Lattice()
+    held: defaultdict[int, Held] = defaultdict(list)
+    node_of = {}
+    start = lattice.add(_NONE, 0)
+    for state in sorted(arriving.keys() | {0}):  # Neighbouring states stay neighbours.
+        for label, arc in arriving[state].items():
+            node_of[state, label] = lattice.add(arc, state)
+            held[state].append((node_of[state, label], label))
+        blank = lattice.add(_NONE, state) if state else start
+        lattice.links[blank] = [(node, _NONE) for node, _ in held[state]]
+        held[state].append((blank, _NONE))
+
+    _cross_empty_arcs(lattice, arcs, leaving, held)
+    for state, outgoing in leaving.items():
+        labels = [arcs[arc][2] for arc in outgoing]
+        for arc, sources in zip(outgoing, lattice.may_precede(held[state], labels), strict=True):
+            lattice.links[node_of[arcs[arc][1:]]] += [(source, arc) for source in sources]
+    return lattice.arrays()
+
+
+def _cross_empty_arcs(
+    lattice: "_Lattice",
+    arcs: Sequence[tuple[int, int, int]],
+    leaving: dict[int, list[int]],
+    held: defaultdict[int, Held],
+) -> None:
+    """Gives each state junctions for the paths that reach it by empty arcs.
+
+    They are kept apart by their last label only where that label could come next.
+    """
+    into: defaultdict[int, list[int]] = defaultdict(list)
+    for arc, (_, target, label) in enumerate(arcs):
+        if label == EMPTY:
+            into[target].append(arc)
+    before = {state: [arcs[arc][0] for arc in incoming] for state, incoming in into.items()}
+    try:
+        order = list(graphlib.TopologicalSorter(before).static_order())
+    except graphlib.CycleError as error:
+        source, target = error.args[1][:2]
+        raise ValueError(
+            f"Arc {arcs.index((source, target, EMPTY))}, from state {source} to {target}, is on a "
+            "cycle of empty arcs, which would give a sequence endless paths. Merge those states."
+        ) from None
+
+    upcoming = {state: {arcs[arc][2] for arc in leaving.get(state, ())} for state in order}
+    for state in reversed(order):
+        for source in before.get(state, ()):
+            upcoming[source] |= upcoming[state]
+    for state in order:
+        by_label: defaultdict[int, list[Link]] = defaultdict(list)
+        for arc in into[state]:
+            for node, last in held[arcs[arc][0]]:
+                by_label[last if last in upcoming[state] else _NONE].append((node, arc))
+        held[state] += [(lattice.junction(links, state), last) for last, links in by_label.items()]
+
+
+class _Lattice:
+    def __init__(self) -> None:
+        self.nodes: list[tuple[int, int, int]] = []  # The fields of GraphNode.
+        self.links: list[list[Link]] = []
+
+    def add(self, arc: int, state: int, level: int = 0) -> int:
+        self.nodes.append((arc, state, level))
+        self.links.append([])
+        return len(self.nodes) - 1
+
+    def junction(self, links: list[Link], state: int = _NONE) -> int:
+        links = self._few(links)
+        node = self.add(_NONE, state, 1 + max(self.nodes[source][2] for source, _ in links))
+        self.links[node] = links
+        return node
+
+    def may_precede(self, held: Held, labels: list[int]) -> list[list[int]]:
+        """For each label, a few nodes that together hold the paths that it may follow."""
+        if len(held) <= MOST_LINKS:
+            return [[node for node, last in held if last != label] for label in labels]
+        wanted = set(labels)
+        by_label = defaultdict(list)
+        for node, last in held:
+            by_label[last if last in wanted else _NONE].append(node)
+        sums = [self._sum(nodes) for nodes in by_label.values()]
+        others = dict(zip(by_label, self._all_but_each(sums), strict=True))
+        everything = [self._sum(sums)] if wanted - others.keys() else []
+        return [others.get(label, everything) for label in labels]
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        for node in range(len(self.nodes)):
+            self.links[node] = self._few(self.links[node])
+        counts = np.array([len(links) for links in self.links])
+        links = np.full((len(counts), max(counts.max(), 1), 2), _NONE, np.int32)
+        flat = [index for links in self.links for link in links for index in link]
+        links[np.arange(links.shape[1]) < counts[:, None]] = np.reshape(flat, (-1, 2))
+        return np.array(self.nodes, np.int32), links
+
+    def _few(self, links: list[Link]) -> list[Link]:
+        while len(links) > MOST_LINKS:
+            links = [(self.junction(group), _NONE) for group in _groups(links)]
+        return links
+
+    def _sum(self, nodes: list[int]) -> int:
+        return nodes[0] if len(nodes) == 1 else self.junction([(node, _NONE) for node in nodes])
+
+    def _all_but_each(self, nodes: list[int]) -> list[list[int]]:
+        """A node's neighbours in its group, and a junction of all the other groups."""
+        groups = _groups(nodes)
+        outside: list[list[int]] = [[]]
+        if len(groups) > 1:
+            others = self._all_but_each([self._sum(group) for group in groups])
+            outside = [[self._sum(nodes)] for nodes in others]
+        return [
+            [other for other in group if other != node] + rest
+            for group, rest in zip(groups, outside, strict=True)
+            for node in group
+        ]
+
+
+def _groups(items: list) -> list[list]:
+    return [items[i : i + MOST_LINKS] for i in range(0, len(items), MOST_LINKS)]
+
+
+def lattice_of_row(labels: Array, length: Array, has_wildcards: bool) -> tuple[Array, Array]:
+    """The same for a traced row of U labels, of which arc u takes label u from state u to u + 1.
+
+    With wildcards, arc U + u bypasses label u, and arc 2U + u loops at state u. The nodes are each
+    state's blank, then its wildcard, and then the label that leaves it.
+    """
+    width, period = labels.size, 3 if has_wildcards else 2
+    index = jnp.arange(period * (width + 1) - 1, dtype=jnp.int32)
+    u, kind = index // period, index % period
+    is_blank, is_label = kind == 0, kind == period - 1
+    padded = jnp.pad(labels, 1, constant_values=_NONE)
+    differs = jnp.repeat(padded[1:] != padded[:-1], period)[:-1]
+    bypass, loop = width + u - 1, 2 * width + u
+
+    def link(distance: int, arc: Array | int, exists: Array | bool = True) -> Array:
+        source = jnp.where(exists, jnp.maximum(index - distance, _NONE), _NONE)
+        return jnp.stack([source, jnp.zeros_like(source) + arc], -1)
+
+    if has_wildcards:
+        into_blank = [link(1, _NONE), link(-1, _NONE), link(0, _NONE, False), link(0, _NONE, False)]
+        into_label = [link(1, u), link(2, u), link(3, u, differs), link(0, _NONE, False)]
+        into_wildcard = [link(1, loop), link(2, loop), link(4, bypass), link(5, bypass)]
+    else:
+        into_blank = into_wildcard = [link(1, _NONE), link(0, _NONE, False)]
+        into_label = [link(1, u), link(2, u, differs)]
+    state = u + is_label.astype(jnp.int32)
+    counts = state <= length
+    links = jnp.select(
+        [mask[:, None, None] for mask in (~counts, is_blank, is_label)],
+        [_NONE, jnp.stack(into_blank, 1), jnp.stack(into_label, 1)],
+        jnp.stack(into_wildcard, 1),
+    )
+    arc = jnp.where(is_blank | ~counts, _NONE, jnp.where(is_label, u, loop))
+    return jnp.stack([arc, state, jnp.zeros_like(state)], -1), links
