@@ -81,10 +81,6 @@ T atomicAdd(T* at, T value) {
   return atomicExch<T>(at, *at + value);
 }
 template <std::integral T>
-T atomicOr(T* at, T value) {
-  return atomicExch<T>(at, *at | value);
-}
-template <std::integral T>
 T atomicMax(T* at, T value) {
   return atomicExch(at, *at > value ? *at : value);
 }

@@ -16,8 +16,8 @@ struct alignas(size * sizeof(Storage)) Pack {
 // Loads that a thread issues before it uses the first.
 inline constexpr int kPacksInFlight = 4;
 
-// A part of a warp, a warp, or a whole block. Its size depends on the classes alone, so a frame's
-// sums are rounded alike in any batch.
+// A part of a warp, a warp, or a whole block: a power of two. Its size depends on the classes
+// alone, so a frame's sums are rounded alike in any batch.
 class FrameTeam {
  public:
   static constexpr int kMostThreads = 256;
@@ -40,7 +40,7 @@ class FrameTeam {
   // The last block's spare teams repeat the last frame, since a warp's shuffles need every lane.
   JAX_CTC_DEVICE FrameTeam(const Logits& logits, int size)
       : size(size), rank(threadIdx.x & (size - 1)) {
-    const int64_t place = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> (__ffs(size) - 1);
+    const int64_t place = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> __popc(size - 1);
     is_spare = place >= logits.clips * logits.frames;
     frame = Min(place, logits.clips * logits.frames - 1);
     clip = frame / logits.frames;

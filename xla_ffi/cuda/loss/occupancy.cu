@@ -190,8 +190,8 @@ struct Pass {
         if (chunk.Has(i)) *gradient = value;
         dominated |= (logit == frame.dominant_logit && occupancy != 0) << i;
       }
-      for (; dominated != 0; dominated &= dominated - 1) {
-        const int i = __ffs(dominated) - 1;
+      for (int i = 0; dominated != 0; ++i, dominated >>= 1) {
+        if (dominated % 2 == 0) continue;
         shared().dominant_slot[i] = slot;
         Totals(slot)[i] = {0, 0};
       }

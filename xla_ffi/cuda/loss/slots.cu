@@ -5,6 +5,13 @@ namespace {
 
 constexpr int kThreads = 256;
 
+JAX_CTC_DEVICE void SetBit(uint32_t& word, uint32_t bit) {
+  for (uint32_t seen = 0; !(seen & bit);) {
+    const uint32_t found = atomicCAS(&word, seen, seen | bit);
+    seen = found == seen ? seen | bit : found;
+  }
+}
+
 // A block for each clip.
 template <class Real>
 __global__ void __launch_bounds__(kThreads)
@@ -28,8 +35,8 @@ __global__ void __launch_bounds__(kThreads)
   for_each_use([&](int32_t id, Slot) {
     const int group = id / ClassGroup::kClasses;
     const uint32_t bit = 1u << id % ClassGroup::kClasses;
-    atomicOr(&slots.groups[group].has_slot, bit);
-    if (group > 0) atomicOr(&slots.groups[group - 1].has_slot, bit << ClassGroup::kClasses);
+    SetBit(slots.groups[group].has_slot, bit);
+    if (group > 0) SetBit(slots.groups[group - 1].has_slot, bit << ClassGroup::kClasses);
   });
   for (int32_t first = 0, taken = 0; first < groups; first += kThreads) {
     const int group = first + threadIdx.x;
