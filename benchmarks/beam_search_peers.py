@@ -14,13 +14,22 @@ def installed(module):
     return importlib.util.find_spec(module) is not None
 
 
-def pyctcdecode(clips, vocabulary, width, arpa=None):
-    import pyctcdecode
-
+def pyctcdecode(clips, vocabulary, width, arpa=None, module="pyctcdecode"):
+    """Also serves ctc-beam-decoder, which has the same interface."""
     logging.getLogger("pyctcdecode").setLevel(logging.ERROR)
-    names = {vocabulary.tokens[0]: "", vocabulary.word_delimiter: " "}
-    decoder = pyctcdecode.build_ctcdecoder([names.get(t, t) for t in vocabulary.tokens], arpa)
+    names = {vocabulary.tokens[vocabulary.blank_id]: "", "|": " "}
+    tokens = [names.get(token, token) for token in vocabulary.tokens]
+    words = _words(arpa) if arpa else None
+    if words and "".join(words).islower():  # They match words exactly.
+        tokens = [token.lower() for token in tokens]
+    decoder = importlib.import_module(module).build_ctcdecoder(tokens, arpa, unigrams=words)
     return lambda: [decoder.decode(clip, beam_width=width) for clip in clips]
+
+
+def _words(arpa):
+    from jax_ctc._lm.arpa import MARKERS, read_arpa
+
+    return list(read_arpa(arpa, encoding="utf-8", progress=False).words[len(MARKERS) :])
 
 
 def fast_ctc_decode(clips, vocabulary, width):
@@ -70,9 +79,7 @@ def _flashlight_lexicon(vocabulary, arpa, silence):
     from flashlight.lib.text.decoder.kenlm import KenLM
     from flashlight.lib.text.dictionary import Dictionary
 
-    from jax_ctc._lm.arpa import MARKERS, read_arpa
-
-    words = read_arpa(arpa, encoding="utf-8", progress=False).words[len(MARKERS) :]
+    words = _words(arpa)
     lm, trie = KenLM(arpa, Dictionary([*words, "<unk>"])), fl.Trie(len(vocabulary), silence)
     for index, word in enumerate(words):
         _, score = lm.score(lm.start(False), index)

@@ -2,6 +2,8 @@
 
 from jax_ctc import compat
 from jax_ctc._checks import debug_checks
+from jax_ctc._jobs.decoder import Decoder
+from jax_ctc._jobs.transcript import Transcript
 from jax_ctc._lm.beam_search import beam_search
 from jax_ctc._lm.beam_stream import BeamState, beam_search_step
 from jax_ctc._lm.hotwords import Hotwords
@@ -22,11 +24,13 @@ from jax_ctc._version import __version__
 __all__ = [
     "Alignment",
     "BeamState",
+    "Decoder",
     "Edits",
     "Hotwords",
     "Hypotheses",
     "LabelGraph",
     "NgramModel",
+    "Transcript",
     "Vocabulary",
     "Word",
     "__version__",

@@ -57,17 +57,21 @@ def beam_search(
         vocabulary: If given, the hypotheses differ as text, and not only in their delimiters or in
             how their words are divided. It is static under `jit`.
         lm: A language model of words or tokens. Words that it lacks remain possible.
-        lm_weight: The weight of the model's log-probability.
-        word_bonus: What each of the model's words adds. It has no effect without `lm`.
+        lm_weight: The weight of the model's log-probability. The default is 0.5, or for word pieces
+            0.25, and 0.15 if the model is of the pieces themselves.
+        word_bonus: What each of the model's words adds. The defaults in those three cases are 0.5,
+            1 and 0.75. It has no effect without `lm`.
         unknown_penalty: What each character of an unknown word takes from its log-probability.
+            The default is 0.8, and `inf` keeps to the model's words.
         hotwords: Phrases to favour, with or without `lm`.
-        hotword_bonus: What each word of such a phrase adds.
+        hotword_bonus: What each word of such a phrase adds, times its weight. The default is 4.
         token_threshold: Ignore a class in frames where its log-probability is this far below the
-            best. The default is 7 plus 4 `lm_weight` plus the longest hotword's bonus, or `inf`
-            (off) if `num_hypotheses > 1`.
-        beam_threshold: Drop prefixes that score this far below the best, with the same default.
-            If it is finite and `num_hypotheses` is 1, also drop prefixes that differ from a
-            better one only too long ago to matter.
+            best. The default is 7 (4 with `lm` and no hotwords) plus 4 `lm_weight` plus the largest
+            hotword's bonus, and 9 more if unknown words are forbidden. It is `inf` (off) if
+            `num_hypotheses > 1`.
+        beam_threshold: Drop prefixes that score this far below the best. The default is the same,
+            but always starts from 7. If it is finite and `num_hypotheses` is 1, also drop prefixes
+            that differ from a better one only too long ago to matter.
         max_tokens: Extend prefixes by only this many of each frame's best labels. The default is
             `beam_width + 1`, which loses nothing, and at least 32 with `lm` or `hotwords`.
         backend: `"native"` runs the CPU or CUDA kernel, or says why it cannot. `"host"` runs the

@@ -42,6 +42,7 @@ class BeamState:
     history: int = dataclasses.field(metadata={"static": True})
 
     @classmethod
+    @unguarded
     def start(
         cls,
         batch_shape: int | tuple[int, ...] = (),

@@ -1,6 +1,7 @@
 """Checks a beam search's options and fills in their defaults, for every way of running one."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -13,20 +14,23 @@ from jax_ctc._lm.class_spellings import BOUNDARY, code_points, spellings
 from jax_ctc._lm.hotwords import Hotwords
 from jax_ctc._lm.ngram import NgramModel
 from jax_ctc._ops.prefix_search import SearchOptions, Tables
+from jax_ctc._text.characters import composed
 from jax_ctc._text.vocabulary import Vocabulary, check_vocabulary
 
 MAX_BEAM_WIDTH = 16_384
 
 # Default pruning in nats: a base, plus what the language model can make up per unit of its weight.
 _THRESHOLD = 7.0
+_TOKEN_THRESHOLD_WITH_LM = 4.0  # Each token that passes costs a look-up for each prefix.
 _THRESHOLD_PER_LM_WEIGHT = 4.0
+_THRESHOLD_TO_REACH_KNOWN_WORDS = 9.0  # More, if unknown ones are forbidden.
 _FEWEST_TOKENS_WITH_TEXT_SCORES = 32
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class SearchPlan:
-    """All of a search but its logits. `given` holds the traced options that have no default."""
+    """All of a search but its logits. `given` holds the weights, and any thresholds chosen."""
 
     given: dict[str, Any]
     lm: NgramModel | None
@@ -42,19 +46,24 @@ class SearchPlan:
             )
         if hot := self.hotwords:
             tables = tables._replace(phrases=hot.phrases, hotword_spellings=hot.spellings)
-        return tables if self.texts is None else tables._replace(texts=self.texts)
+        if self.texts is not None:
+            tables = tables._replace(texts=self.texts)
+        return tables.for_classes(classes)
 
     def settings(self, xp: Any = jnp) -> dict[str, Any]:
         """The traced options, worked out with `jax.numpy` or with NumPy."""
         given = {name: xp.asarray(value, np.float32) for name, value in self.given.items()}
         # The rest of an n-best list can lie any distance below the best.
-        threshold: Any = _THRESHOLD if self.options.num_hypotheses == 1 else np.inf
+        margin: Any = 0.0 if self.options.num_hypotheses == 1 else np.inf
         if self.lm:
             given["unknown_offset"] = xp.asarray(self.lm.unknown_offset)
-            threshold += _THRESHOLD_PER_LM_WEIGHT * abs(given["lm_weight"])
+            margin += _THRESHOLD_PER_LM_WEIGHT * abs(given["lm_weight"])
+            margin += _THRESHOLD_TO_REACH_KNOWN_WORDS * (given["unknown_penalty"] == np.inf)
         if self.hotwords:
-            threshold += xp.asarray(self.hotwords.most_words) * abs(given["hotword_bonus"])
-        return {"token_threshold": threshold, "beam_threshold": threshold} | given
+            margin += xp.asarray(self.hotwords.most_words) * abs(given["hotword_bonus"])
+        for_tokens = _TOKEN_THRESHOLD_WITH_LM if self.lm and not self.hotwords else _THRESHOLD
+        defaults = {"token_threshold": for_tokens + margin, "beam_threshold": _THRESHOLD + margin}
+        return defaults | given
 
 
 def plan_search(
@@ -75,26 +84,26 @@ def plan_search(
     beam_threshold: ArrayLike | None = None,
     max_tokens: int | None = None,
     history: int = 0,
+    **unknown: Any,
 ) -> SearchPlan:
     """Takes the options of `beam_search`, for logits with so many classes and this batch shape."""
+    for name in unknown:
+        raise TypeError(f"`{name}` is not an option of the search; see `beam_search` for those.")
     blank = _checks.check_blank(blank_id, classes)
-    _check_model(lm, "lm", NgramModel, "NgramModel.from_arpa(path, vocabulary)", classes, blank)
-    recipe = "Hotwords.from_phrases(phrases, vocabulary)"
-    _check_model(hotwords, "hotwords", Hotwords, recipe, classes, blank)
+    _check_type(lm, "lm", NgramModel, "NgramModel.from_arpa(path, vocabulary)")
+    _check_type(hotwords, "hotwords", Hotwords, "Hotwords.from_phrases(phrases, vocabulary)")
+    _check_vocabularies(vocabulary, {"lm": lm, "hotwords": hotwords}, classes, blank)
     options = search_options(
         classes, blank, beam_width, num_hypotheses, max_tokens, bool(lm or hotwords)
     )
-    texts = None
-    if vocabulary is not None:
-        check_vocabulary(vocabulary)
-        _check_fit("vocabulary", len(vocabulary), vocabulary.blank_id, classes, blank)
-        texts = _class_texts(vocabulary) if options.num_hypotheses > 1 else None
+    compares_texts = vocabulary is not None and options.num_hypotheses > 1
+    texts = _class_texts(vocabulary) if compares_texts else None
 
     chosen = {"token_threshold": token_threshold, "beam_threshold": beam_threshold}
     defaults: dict[str, Any] = {}
     if lm:
         chosen.update(lm_weight=lm_weight, word_bonus=word_bonus, unknown_penalty=unknown_penalty)
-        defaults |= default_weights(lm)
+        defaults |= _default_weights(lm.vocabulary, lm.unit)
     if hotwords:
         chosen["hotword_bonus"] = hotword_bonus
         defaults["hotword_bonus"] = 4.0
@@ -106,8 +115,17 @@ def plan_search(
     return SearchPlan(given, lm, hotwords, texts, options._replace(history=history))
 
 
-def default_weights(lm: NgramModel) -> dict[str, float]:
-    return {"lm_weight": 0.5, "word_bonus": 0.5, "unknown_penalty": 0.8}
+@functools.lru_cache(maxsize=16)
+def _default_weights(vocabulary: Vocabulary, unit: str) -> dict[str, float]:
+    """Among word pieces, one doubtful frame can drop a whole word, and a model gains by dropping
+    it. So the model weighs less there, and each word earns back more of its cost.
+    """
+    lengths = [len(composed(piece.text)) for piece in vocabulary._pieces if piece.text]
+    is_divided = vocabulary._convention.layout in ("start", "end")
+    weight, bonus = 0.5, 0.5
+    if is_divided and sum(length > 1 for length in lengths) > len(lengths) / 3:
+        weight, bonus = (0.25, 1.0) if unit == "word" else (0.15, 0.75)
+    return {"lm_weight": weight, "word_bonus": bonus, "unknown_penalty": 0.8}
 
 
 def search_options(
@@ -150,31 +168,38 @@ def check_countable(beam_width: int, size: Any, name: str) -> None:
         raise ValueError(f"`beam_width` times {name} must be under 2^30: {beam_width} x {size:,}.")
 
 
+@functools.lru_cache(maxsize=16)
 def _class_texts(vocabulary: Vocabulary) -> np.ndarray:
     between_words = "" if vocabulary.word_delimiter is None else BOUNDARY
     return code_points([text.replace(BOUNDARY, between_words) for text in spellings(vocabulary)])
 
 
-def _check_model(model: Any, name: str, kind: type, recipe: str, classes: int, blank: int) -> None:
-    if model is None:
-        return
-    if not isinstance(model, kind):
+def _check_type(model: Any, name: str, kind: type, recipe: str) -> None:
+    if model is not None and not isinstance(model, kind):
         raise TypeError(f"`{name}` is a {type(model).__name__}; pass `{recipe}`.")
-    _check_fit(name, model.spellings.shape[0], model.blank_id, classes, blank)  # type: ignore[attr-defined]
 
 
-def _check_fit(name: str, tokens: int, its_blank: int, classes: int, blank: int) -> None:
-    owner = "`vocabulary` is" if name == "vocabulary" else f"`{name}` was built for"
-    if tokens != classes:
-        raise ValueError(
-            f"{owner} a vocabulary of {tokens} tokens, but `logits` has {classes} classes. The "
-            "vocabulary needs a token for each class, the blank included."
-        )
-    if its_blank != blank:
-        raise ValueError(
-            f"`blank_id` is {blank}, but {owner} a vocabulary whose blank is {its_blank}; pass "
-            "`blank_id=vocabulary.blank_id`."
-        )
+def _check_vocabularies(
+    given: Vocabulary | None, models: dict[str, Any], classes: int, blank: int
+) -> None:
+    """Each must fit the logits, and a model's must have the tokens of any that is given."""
+    owners = {f"The vocabulary of `{name}`": x.vocabulary for name, x in models.items() if x}
+    if given is not None:
+        check_vocabulary(given)
+        for name, model in models.items():
+            if model and model.vocabulary.tokens != given.tokens:
+                raise ValueError(
+                    f"`{name}` was built for another vocabulary. Build it again for this one, or "
+                    f"pass `{name}.vocabulary`."
+                )
+        owners["The vocabulary"] = given
+    for owner, vocabulary in owners.items():
+        vocabulary._check_classes(classes, owner)
+        if vocabulary.blank_id != blank:
+            raise ValueError(
+                f"{owner} is one whose blank is {vocabulary.blank_id}, but `blank_id` is {blank}; "
+                "pass `blank_id=vocabulary.blank_id`."
+            )
 
 
 def _check_setting(value: Any, name: str, batch: tuple[int, ...]) -> Any:

@@ -12,13 +12,13 @@ from jax_ctc import _checks
 from jax_ctc._checks import Backend
 from jax_ctc._guards import unguarded
 from jax_ctc._plain import edit_distance as plain
-from jax_ctc._results import Edits
+from jax_ctc._results import Edits, Hypotheses
 from jax_ctc._xla import CLIP, KERNEL, PLAIN, Operation, Result, Signature
 
 
 @unguarded
 def edit_distance(
-    hypotheses: ArrayLike,
+    hypotheses: Hypotheses | ArrayLike,
     references: ArrayLike,
     hypothesis_lengths: ArrayLike | None = None,
     reference_lengths: ArrayLike | None = None,
@@ -32,7 +32,8 @@ def edit_distance(
     lengths, and whatever lies past them has no effect.
 
     Args:
-        hypotheses: `[..., H]` tokens, from 0 to `2**31 - 2`.
+        hypotheses: `[..., H]` tokens, from 0 to `2**31 - 2`, or a decoder's result. If a beam
+            search's has one batch axis more than `references`, each row's best counts.
         references: `[..., R]` tokens, with as many batch axes. Batch axes of size 1 broadcast, so
             `references[:, None]` scores an n-best list.
         hypothesis_lengths: `[...]` tokens in each row of `hypotheses`. None drops trailing negative
@@ -54,9 +55,15 @@ def edit_distance(
         >>> print(edits.distance, edits.substitutions, edits.insertions, edits.deletions)
         [2 1] [1 0] [1 0] [0 1]
     """
-    hypothesis_rows = _check(hypotheses, hypothesis_lengths, "hypotheses", "hypothesis_lengths")
+    is_result = isinstance(hypotheses, Hypotheses)
+    labels = hypotheses.labels if isinstance(hypotheses, Hypotheses) else hypotheses
+    hypothesis_rows = _check(labels, hypothesis_lengths, "hypotheses", "hypothesis_lengths")
     reference_rows = _check(references, reference_lengths, "references", "reference_lengths")
     ours, theirs = hypothesis_rows[1].shape, reference_rows[1].shape
+    # Against a lone reference, a result's rows might be a greedy decoder's batch.
+    if len(ours) == len(theirs) + 1 and (ours[-1] == 1 or (is_result and theirs)):
+        hypothesis_rows = hypothesis_rows[0][..., 0, :], hypothesis_rows[1][..., 0]
+        ours = ours[:-1]
     if len(ours) != len(theirs) or any(
         1 not in sizes and sizes[0] != sizes[1] for sizes in zip(ours, theirs, strict=True)
     ):

@@ -51,14 +51,25 @@ class Tables(NamedTuple):
     def absent(cls, classes: int) -> "Tables":
         return cls(*[np.zeros((classes, 0), np.int32)] * len(cls._fields))
 
+    def for_classes(self, classes: int) -> "Tables":
+        """Drops the rows of any tokens that a vocabulary lists beyond the logits' classes."""
+        if len(self.texts) == len(self.lm_spellings) == len(self.hotword_spellings) == classes:
+            return self
+        per_class = ("lm_spellings", "hotword_spellings", "texts")
+        return self._replace(**{name: getattr(self, name)[:classes] for name in per_class})
+
+
+def _result_types(options: SearchOptions, longest: Any) -> list[tuple[tuple[int, ...], Any]]:
+    """Of one row: the fields of `Hypotheses`, and the number of labels that are final."""
+    each, tokens = (options.num_hypotheses,), (options.num_hypotheses, longest)
+    integers, floats = (tokens, np.int32), (tokens, np.float32)
+    lengths, scores = (each, np.int32), (each, np.float32)
+    return [integers, lengths, scores, integers, integers, floats, ((), np.int32)]
+
 
 def _results(options: SearchOptions, clip: Operands) -> list[Result]:
-    """The fields of `Hypotheses`, and the number of labels that are final."""
-    count = options.num_hypotheses
     longest = clip.logits.shape[0] + (options.history if hasattr(clip, "state") else 0)
-    lengths, scores = Result(ROW, (count,), np.int32), Result(ROW, (count,), np.float32)
-    integers, floats = (Result(ROW, (count, longest), dtype) for dtype in (np.int32, np.float32))
-    return [integers, lengths, scores, integers, integers, floats, Result(ROW, (), np.int32)]
+    return [Result(ROW, *kind) for kind in _result_types(options, longest)]
 
 
 def _operation(name: str, *state: str) -> Operation:
@@ -115,9 +126,12 @@ def prefix_search_on_host(
     options: SearchOptions,
 ) -> tuple[Any, ...]:
     """`prefix_search` for one `[T, V]` clip of any length, with nothing to compile."""
-    operation = _STEP if state else _WHOLE
-    length = np.array(len(logits), np.int32)
-    return _split(operation.on_host(logits, length, settings, *tables, *state, options=options))
+    frames = len(logits)
+    types = _result_types(options, frames + (options.history if state else 0))
+    results = [np.empty(shape, dtype) for shape, dtype in types] + list(map(np.empty_like, state))
+    arrays = [np.ascontiguousarray(logits), np.array(frames, np.int32), settings, *tables, *state]
+    (_STEP if state else _WHOLE).fill_on_host(arrays, results, options)
+    return _split(results)
 
 
 def _split(results: list[Any]) -> tuple[Any, ...]:

@@ -271,22 +271,31 @@ class Vocabulary:
             )
         if seconds_per_frame is not None and not seconds_per_frame > 0:
             raise ValueError(f"`seconds_per_frame` must be positive, not {seconds_per_frame}.")
-        unit = 1 if seconds_per_frame is None else seconds_per_frame
-
         labels = self._checked_labels(result)
+        spans = (result.starts, result.ends, result.confidences)
+        cut = (np.asarray(field)[..., : labels.shape[-1]] for field in spans)
+        found, opens = self._words(seconds_per_frame, labels, *cut)
+        return _nested(_cut(found, opens.sum(-1)), labels.shape[:-1])
+
+    def _words(
+        self, seconds_per_frame: float | None, labels: np.ndarray, *spans: np.ndarray
+    ) -> tuple[list[Word], np.ndarray]:
+        """The words of all rows, and which labels open one, from the labels' starts, ends and
+        confidences.
+        """
         in_word, opens = self._edges.has_text[labels], words.word_starts(self._edges, labels)
-        starts, ends, confidences = (
-            np.asarray(field)[..., : labels.shape[-1]][in_word]
-            for field in (result.starts, result.ends, result.confidences)
-        )
-        firsts = np.flatnonzero(opens[in_word])
-        sizes = np.diff(firsts, append=len(starts))
+        starts, ends, confidences = (field[in_word] for field in spans)
+        firsts = opens[in_word].nonzero()[0]
         frames = (ends - starts).astype(np.float64)
         means = np.add.reduceat(frames * confidences, firsts) / np.add.reduceat(frames, firsts)
-        texts = map(_joined, _cut(self._piece_texts[labels[in_word]].tolist(), sizes))
-        times = ((x * unit).tolist() for x in (starts[firsts], ends[firsts + sizes - 1]))
-        found = list(map(Word._make, zip(texts, *times, means.tolist(), strict=True)))
-        return _nested(_cut(found, opens.sum(-1)), labels.shape[:-1])
+        texts, unit = self._piece_texts[labels[in_word]].tolist(), seconds_per_frame or 1
+        bounds = itertools.pairwise([*firsts.tolist(), len(texts)])
+        starts, ends = starts.tolist(), ends.tolist()
+        found = [
+            Word(_joined(texts[first:last]), starts[first] * unit, ends[last - 1] * unit, mean)
+            for (first, last), mean in zip(bounds, means.tolist(), strict=True)
+        ]
+        return found, opens
 
     def word_ids(
         self, labels: Hypotheses | ArrayLike, label_lengths: ArrayLike | None = None
@@ -486,6 +495,8 @@ class Vocabulary:
         if are_labels:
             if isinstance(texts, Hypotheses) and np.ndim(texts.labels) == 3:
                 texts = Hypotheses._make(field[:, 0] for field in texts)
+            elif getattr(texts, "ndim", 0) == 3 and texts.shape[1] == 1:
+                texts = np.asarray(texts)[:, 0]
             texts = self.decode(texts)
             texts = [texts] if isinstance(texts, str) else texts
             if not all(isinstance(text, str) for text in texts):

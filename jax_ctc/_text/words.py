@@ -71,15 +71,14 @@ def class_edges(pieces: Sequence[Piece], layout: Layout) -> Edges:
 
 def _word_starts(row: Edges, xp: Any, running_max: Callable[[Any], Any]) -> Any:
     """Which labels are the first of a word, given the `[..., U]` flags of their classes."""
-    places = xp.arange(1, row.has_text.shape[-1] + 1, dtype=np.int32)
-    places = xp.broadcast_to(places, row.has_text.shape)
-
-    def latest(flags: Any) -> Any:
-        """The place of the last flag before each label, counting from 1, or else 0."""
-        return xp.where(places > 1, xp.roll(running_max(xp.where(flags, places, 0)), 1, -1), 0)
-
-    follows_boundary = latest(row.ends) >= latest(row.has_text)
-    changes_script = row.starts_spaced & (latest(row.ends_unspaced) > latest(row.ends_spaced))
+    flags = xp.asarray([row.has_text, row.ends, row.ends_spaced, row.ends_unspaced])
+    # The place of the last flag of each kind before each label, counting from 1, or else 0.
+    places = xp.arange(1, flags.shape[-1] + 1, dtype=np.int32)
+    latest = running_max(xp.where(flags, xp.broadcast_to(places, flags.shape), 0))
+    shifted = xp.concatenate([0 * latest[..., :1], latest[..., :-1]], -1)
+    text, boundary, spaced, unspaced = shifted
+    follows_boundary = boundary >= text
+    changes_script = row.starts_spaced & (unspaced > spaced)
     return row.has_text & (row.starts | follows_boundary | changes_script)
 
 

@@ -83,9 +83,13 @@ class Operation:
         results = self.signature.describe(clip, options)
         workspace = declared_buffers(self.name, options, clip, extensions.host)
         outputs = [np.empty(batch[x.kind] + x.shape, x.dtype) for x in results + workspace]
+        self.fill_on_host(arrays, outputs, options)
+        return outputs[: len(results)]
+
+    def fill_on_host(self, arrays: list[Any], outputs: list[np.ndarray], options: Any) -> None:
+        """`on_host` in half the time, for a caller that has made the results and workspace."""
         attributes = options._asdict() | {"time_major": False}
         extensions.host.module.call(self.name, arrays, outputs, attributes)
-        return outputs[: len(results)]
 
     def _types(self, *operands: ShapedArray, options: Any, **_: Any) -> list[ShapedArray]:
         results = self.signature.describe(self.signature.one_clip(operands), options)

@@ -13,7 +13,15 @@ from devices import four_devices
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jax_ctc import Hotwords, NgramModel, Vocabulary, beam_search, ctc_loss
+from jax_ctc import (
+    Hotwords,
+    NgramModel,
+    Vocabulary,
+    beam_search,
+    ctc_loss,
+    edit_distance,
+    greedy_decode,
+)
 
 VOCABULARY = Vocabulary("-|abc")
 LOGITS = 3 * np.random.default_rng(0).standard_normal((8, 11, 5), np.float32)
@@ -147,6 +155,21 @@ def test_scoring_needs_no_memory_for_classes(lm):
     assert compiled.memory_analysis().temp_size_in_bytes <= 2 * labels.nbytes
 
 
+def test_errors_are_counted_as_they_are_for_greedy_decoding():
+    references = VOCABULARY.encode(["a cab", "bb"] * 4)
+    single, listed = beam_search(LOGITS), search(LOGITS)
+    for result, best in (single, single), (single.labels, single), (listed, listed):
+        expected = edit_distance(best.labels[:, 0], references)
+        chex.assert_trees_all_equal(jax.jit(edit_distance)(result, references), expected)
+        rate = VOCABULARY.word_error_rate(best.labels[:, 0], references)
+        assert VOCABULARY.word_error_rate(result, references) == rate
+    assert edit_distance(listed, references[:, None]).distance.shape == (8, 2)
+    greedy = greedy_decode(LOGITS)
+    chex.assert_trees_all_equal(*(edit_distance(x, references) for x in (greedy, greedy.labels)))
+    with pytest.raises(ValueError, match="same batch axes"):
+        edit_distance(greedy, references[0])
+
+
 def test_pmap(lm, expected):
     run = jax.pmap(decode, in_axes=(0, 0, None), devices=four_devices())
     result = jax.device_get(run(LOGITS.reshape(4, 2, 11, 5), LENGTHS.reshape(4, 2), lm))
@@ -179,11 +202,11 @@ def test_other_platforms_use_the_host_or_say_why_not(lm):
         ({"word_bonus": [1, 2]}, TypeError, "one for each row"),
         ({"word_bonus": "1"}, TypeError, "`word_bonus` must be a number"),
         ({"unknown_penalty": -np.inf}, ValueError, "`inf` to forbid unknown words"),
-        ({"vocabulary": Vocabulary("-|a")}, ValueError, "vocabulary of 3 tokens"),
+        ({"vocabulary": Vocabulary("-|a")}, ValueError, "another vocabulary"),
         ({"lm": "model.arpa"}, TypeError, "NgramModel.from_arpa"),
         ({"hotwords": ["cab"]}, TypeError, "Hotwords.from_phrases"),
         ({"blank_id": -1}, ValueError, "whose blank is 0"),
-        ({"logits": LOGITS[..., :4]}, ValueError, "vocabulary of 5 tokens"),
+        ({"logits": LOGITS[..., :4]}, ValueError, "`lm` has 5 tokens"),
         ({"logit_lengths": LENGTHS + 1}, ValueError, "`logit_lengths` is 12 in row 0"),
         ({"backend": "jax"}, ValueError, '"host"'),
     ],

@@ -239,7 +239,8 @@ def test_an_exported_step_takes_any_batch_and_chunk(batch):
     shapes = jax.export.symbolic_args_specs((state, logits), ("b, _", "b, t, _"))
     checks = [jax.export.DisabledSafetyCheck.custom_call("jax_ctc_cpu_beam_search_step")]
     exported = jax.export.export(step, disabled_checks=checks)(*shapes)
-    chex.assert_trees_all_equal(exported.call(state, logits), step(state, logits))
+    restored = jax.export.deserialize(exported.serialize())
+    chex.assert_trees_all_equal(restored.call(state, logits), step(state, logits))
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,10 @@ def flawed_loss(logits, labels, frames, **options):
     return jax_ctc.graph_loss(logits, graph, frames, **options)
 
 
+def stepped(logits, frames):
+    return jax_ctc.beam_search_step(jax_ctc.BeamState.start(logits.shape[0]), logits, frames)
+
+
 def packed_loss(data, offsets, labels):
     return paddle.warpctc(paddle.LoDTensor(data, offsets), labels, max_input_length=7)
 
@@ -68,6 +72,7 @@ PADDED = (TIME_MAJOR, LABELS, FRAMES, COUNTS), ("t, b, _", "b, u", "b", "b")
 LOD = paddle.LoDTensor("n, _", "b + 1")
 OTHERS = {
     "beam_search": (jax_ctc.beam_search, (LOGITS, FRAMES), ("b, t, _", "b")),
+    "beam_search_step": (stepped, (LOGITS, FRAMES), ("b, t, _", "b")),
     "optax": (
         optax.ctc_loss,
         (LOGITS, GAPS, LABELS, LABELS < 0),

@@ -1,0 +1,104 @@
+"""Audio files in, timed text out, with a Hugging Face CTC model and an optional language model.
+
+pip install torch transformers soundfile soxr
+python examples/transcribe.py talk.wav interview.flac --lm model.arpa.gz --words
+"""
+
+import argparse
+import os
+
+import numpy as np
+import soundfile
+import soxr
+import torch
+from huggingface_hub import snapshot_download
+from transformers import AutoFeatureExtractor, AutoModelForCTC
+
+import jax_ctc
+
+# The model hears a long file a window at a time, with some context on each side.
+WINDOW_SECONDS, CONTEXT_SECONDS = 20, 2
+LONGEST_PAUSE_IN_A_LINE, LONGEST_LINE = 0.5, 8.0  # Seconds.
+
+
+class AcousticModel:
+    def __init__(self, name):
+        self.extractor = AutoFeatureExtractor.from_pretrained(name)
+        self.network = AutoModelForCTC.from_pretrained(name, dtype=torch.float32).eval()
+        self.rate = self.extractor.sampling_rate
+        short, long = (len(self.logits(np.zeros(n * self.rate, np.float32))) for n in (1, 3))
+        self.frames_per_second = (long - short) / 2
+
+    def logits(self, audio):
+        audio = np.pad(audio, (0, max(self.rate // 10 - len(audio), 0)))  # Enough for a frame.
+        features = self.extractor(audio, sampling_rate=self.rate, return_tensors="pt")
+        with torch.inference_mode():
+            return self.network(**features).logits[0].float().numpy()
+
+    def chunks(self, path):
+        """Yields the file's logits, a window at a time."""
+        with soundfile.SoundFile(path) as file:
+            for second in range(0, -(-file.frames // file.samplerate), WINDOW_SECONDS):
+                before = min(second, CONTEXT_SECONDS)
+                file.seek((second - before) * file.samplerate)
+                size = (before + WINDOW_SECONDS + CONTEXT_SECONDS) * file.samplerate
+                audio = file.read(size, "float32", always_2d=True).mean(axis=1)
+                logits = self.logits(soxr.resample(audio, file.samplerate, self.rate))
+                first = round(before * self.frames_per_second)
+                yield logits[first : first + round(WINDOW_SECONDS * self.frames_per_second)]
+
+
+def lines(words):
+    """Groups words as subtitles do."""
+    line = []
+    for word in words:
+        if line and (
+            word.start - line[-1].end > LONGEST_PAUSE_IN_A_LINE
+            or word.end - line[0].start > LONGEST_LINE
+        ):
+            yield line
+            line = []
+        line.append(word)
+    if line:
+        yield line
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("files", nargs="+", help="WAV, FLAC, Ogg or MP3, at any sampling rate")
+    parser.add_argument("--model", default="facebook/wav2vec2-base-960h", help="a name or a folder")
+    parser.add_argument("--lm", help="an ARPA file")
+    parser.add_argument("--hotwords", nargs="+", default=[], help="phrases to favour")
+    parser.add_argument("--words", action="store_true", help="print a line for each word")
+    arguments = parser.parse_args()
+    for path in arguments.files:
+        try:
+            with open(path, "rb") as file:
+                soundfile.info(file)
+        except (OSError, soundfile.LibsndfileError) as error:
+            parser.error(f"cannot read {path}: {error}")
+
+    folder = arguments.model
+    if not os.path.isdir(folder):
+        folder = snapshot_download(folder, allow_patterns=["*.json", "*.model"])
+    vocabulary = jax_ctc.Vocabulary.from_file(folder)
+    model = AcousticModel(arguments.model)
+    decoder = jax_ctc.Decoder(
+        vocabulary,
+        lm=jax_ctc.NgramModel.from_arpa(arguments.lm, vocabulary) if arguments.lm else None,
+        hotwords=arguments.hotwords,
+        seconds_per_frame=1 / model.frames_per_second,
+    )
+    space = " " if vocabulary.word_delimiter else ""
+    for path in arguments.files:
+        stream = decoder.stream()
+        for chunk in model.chunks(path):
+            stream.push(chunk)
+        words = stream.finish().words
+        print(path)
+        for line in ([word] for word in words) if arguments.words else lines(words):
+            print(f"{line[0].start:8.2f} {line[-1].end:8.2f}  {space.join(w.text for w in line)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""Runs a planned beam search on one clip or chunk in NumPy, so that no length compiles anything."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+
+from jax_ctc import _checks
+from jax_ctc._lm.search_plan import SearchPlan
+from jax_ctc._ops.prefix_search import Tables, prefix_search_on_host, settings_vector
+from jax_ctc._text.vocabulary import Vocabulary
+
+
+class HostSearch:
+    def __init__(self, plan: SearchPlan, vocabulary: Vocabulary) -> None:
+        self.options, self._vocabulary = plan.options, vocabulary
+        self._tables = Tables(*map(np.ascontiguousarray, plan.tables(len(vocabulary))))
+        self._settings = _settings(plan)
+
+    def with_settings(self, plan: SearchPlan) -> "HostSearch":
+        """Keeps the tables, which may have had to be fetched from a GPU."""
+        search = copy.copy(self)
+        search._settings = _settings(plan)
+        return search
+
+    def __call__(
+        self, logits: Any, *state: np.ndarray, name: str, finish: bool = False
+    ) -> tuple[Any, ...]:
+        """What `prefix_search` returns. `name` is what errors call the logits."""
+        logits = np.asarray(_checks.check_floats(logits, name, "T, V"))
+        if logits.ndim != 2:
+            raise ValueError(f"`{name}` must have shape [T, V], but has {list(logits.shape)}.")
+        classes = logits.shape[1]
+        self._vocabulary._check_classes(classes)
+        _checks.refuse_probabilities(logits, len(logits))
+        tables = self._tables.for_classes(classes)
+        results = prefix_search_on_host(
+            logits, self._settings[finish], tables, *state, options=self.options
+        )
+        if math.isnan(results[0].scores[0]):
+            raise ValueError(_why_unusable(logits, name))
+        return results
+
+
+def _settings(plan: SearchPlan) -> dict[bool, np.ndarray]:
+    """By whether the stream finishes."""
+    settings = plan.settings(np)
+    return {finish: settings_vector(settings | {"finish": finish}) for finish in (False, True)}
+
+
+def _why_unusable(logits: np.ndarray, name: str) -> str:
+    with np.errstate(invalid="ignore"):
+        peaks = logits.max(axis=1).astype(np.float64)
+    for frame in np.flatnonzero(~np.isfinite(peaks))[:1]:
+        found = "nothing but -inf" if peaks[frame] < 0 else peaks[frame]
+        return f"Frame {frame} of `{name}` holds {found}. Did the model overflow?"
+    return "A stream can hold at most 2^31 frames. Finish it, and start another."
