@@ -1,4 +1,4 @@
-"""Loads a made-up 4-gram model of ten million n-grams, beside KenLM if it is installed."""
+"""Loads a made-up 4-gram model from ARPA and from its saved file, beside KenLM if installed."""
 
 import argparse
 import os
@@ -42,6 +42,23 @@ def write_model(path, total=10_000_000, words=200_000):
         file.write(b"\n\\end\\\n")
 
 
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def seconds_to_load(path):
+    """What a process that has started JAX pays, with the imports that loading brings."""
+    import jax
+
+    from jax_ctc import NgramModel
+
+    jax.block_until_ready(jax.device_put(0))
+    start = time.perf_counter()
+    jax.block_until_ready(NgramModel.load(path))
+    return time.perf_counter() - start
+
+
 def main():
     import jax
 
@@ -49,12 +66,13 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", nargs="?", help="where to keep the model between runs")
+    parser.add_argument("--ngrams", type=int, default=10_000_000, help="about how many to make")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        path = parser.parse_args().path or str(Path(folder, "model.arpa"))
+        path = arguments.path or str(Path(folder, "model.arpa"))
         if not os.path.exists(path):  # In another process, to keep it out of the peak memory.
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                pool.submit(write_model, path).result()
-        harness.print_machine("pyarrow")
+            in_new_process(write_model, path, arguments.ngrams)
+        harness.print_machine("pyarrow", "safetensors")
         start = time.perf_counter()
         lm = jax.block_until_ready(NgramModel.from_arpa(path, Vocabulary("-|" + LETTERS)))
         elapsed, count = time.perf_counter() - start, sum(lm.counts)
@@ -65,6 +83,11 @@ def main():
         size = sum(table.nbytes for table in jax.tree.leaves(lm))
         harness.print_target("Seconds for ten million", elapsed * 1e7 / count, 30, at_most=True)
         harness.print_target("Bytes for each", size / count, 24, at_most=True)
+        lm.save(saved := Path(folder, "model.safetensors"))
+        elapsed = np.median([in_new_process(seconds_to_load, saved) for _ in range(5)])
+        harness.print_target(
+            "Seconds for 3.5 million, saved", elapsed * 3.5e6 / count, 0.1, at_most=True
+        )
         if peers.installed("kenlm"):
             import kenlm
 

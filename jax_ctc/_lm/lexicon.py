@@ -123,6 +123,10 @@ class Lexicon:
             self._words, self._ids.tolist(), self._mass.tolist(), strict=True
         ):
             own = self._forms(word)
+            if len(own) == 1 and not self._case.aliases:  # Nearly every word.
+                exact.append(Entry(own[0], id_, mass))
+                usable.append(True)
+                continue
             others = [form for alias in self._case.aliases for form in self._forms(alias(word))]
             if not own and self._case.fold is not str:  # "STRASSE" is how capitals write "straße".
                 others += self._forms(word.casefold())
@@ -156,7 +160,8 @@ class Lexicon:
 
     def _forms(self, word: str) -> list[str]:
         """The ways to spell a word that use only the vocabulary's symbols."""
-        if word in self._names:
+        is_plain = word.isascii() and 0 < len(word) <= _LONGEST_WORD
+        if word in self._names or (is_plain and self._letters.issuperset(word)):
             return [word]
         if not 0 < len(word) <= _LONGEST_WORD or STRAY_BYTE.search(word):
             return []

@@ -33,14 +33,14 @@ def word_tables(entries: list[Entry], alphabet: Alphabet) -> tuple[np.ndarray, n
     roles = _punctuation_roles(entries, alphabet.texts)
 
     def symbols(text: str) -> str:
-        if is_name(text.strip(BOUNDARY)) or roles.keys().isdisjoint(text):
+        if roles.keys().isdisjoint(text) or is_name(text.strip(BOUNDARY)):
             return alphabet.symbols(text)
         return "".join(roles.get(c) or alphabet.symbols(c) for c in text)
 
     # A word with a mark that always ends words cannot be reached.
     parting = {mark for mark, role in roles.items() if BOUNDARY in role}
     entries = [
-        e for e in entries if len(e.text) == 1 or is_name(e.text) or parting.isdisjoint(e.text)
+        e for e in entries if parting.isdisjoint(e.text) or len(e.text) == 1 or is_name(e.text)
     ]
     trie = Trie()
     ends = trie.add_strings([symbols(entry.text).strip(BOUNDARY) for entry in entries])

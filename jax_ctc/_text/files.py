@@ -191,8 +191,8 @@ def _with_added_tokens(content: Any, file: Path, settings: dict[str, Any]) -> tu
         content = {token: int(key) for key, token in content.items()}
     if odd := [key for key, label in content.items() if not isinstance(label, int)]:
         raise ValueError(
-            f"It should map tokens to classes, but {odd[0]!r} has no class. Pass the model's "
-            "folder, or give its list of tokens to `Vocabulary`."
+            f"It should map tokens to classes, but {odd[0]!r} has no whole number. Pass the "
+            "model's folder, or give its list of tokens to `Vocabulary`."
         )
     described = settings.get("added_tokens_decoder")
     described = described if isinstance(described, dict) else {}
@@ -258,12 +258,6 @@ def _stated_blank(
 def _fit_to_model(found: Statement, classes: Any) -> None:
     """Gives each of the model's classes a token, and drops the tokens past them."""
     if isinstance(classes, int) and 0 < classes <= 2 * len(found.tokens) + 1000:
-        beyond = [t for t in found.tokens[classes:] if t and not is_name(t)]
-        if beyond:
-            raise ValueError(
-                f"config.json gives the model {classes} classes, which leaves out tokens such as "
-                f"{beyond[0]!r}. Are the files from one model?"
-            )
         found.tokens = (*found.tokens, *[HOLE] * classes)[:classes]
     if found.blank_id is not None and found.blank_id >= len(found.tokens):
         found.tokens, found.blank_id = token_list.check_blank(found.tokens, found.blank_id)
@@ -313,7 +307,29 @@ def _read_list(file: Path, blank_id: int | None, delimiter: str | None) -> State
             "every line a token and its class."
         )
     tokens = tuple(line.strip(" \t") or line[:1] for line in lines)
+    _check_white_lines(tokens, delimiter)
     return _read_plain(tokens, blank_id, delimiter)
+
+
+def _check_white_lines(tokens: tuple[str, ...], delimiter: str | None) -> None:
+    """A stray line would shift every later class, and an editor may have emptied the space's."""
+    has_blank = bool(token_list.likely_blanks(tokens))
+    if HOLE in tokens[not has_blank :]:
+        raise ValueError(
+            f"Line {tokens.index(HOLE, not has_blank) + 1} is empty. Delete it, or if it stands "
+            "for a class, write a space or a name such as <pad> there."
+        )
+    if " " in tokens and delimiter == "auto" and (mark := _speech_delimiter(tokens)):
+        raise ValueError(
+            f"Line {tokens.index(' ') + 1} holds only a space, though {mark!r} seems to part "
+            "words. Delete the line, or if it stands for a class, pass `word_delimiter`."
+        )
+
+
+def _speech_delimiter(tokens: tuple[str, ...]) -> str | None:
+    """A delimiter that no dictionary for OCR has. Those list "|" among other symbols."""
+    is_pipe = "|" in tokens and not pieces.RARE_SYMBOLS.intersection(tokens)
+    return pieces.marked_pieces(tokens) or ("<space>" if "<space>" in tokens else "|" * is_pipe)
 
 
 def _read_numbered(rows: dict[int, tuple[str, str]]) -> Statement:
@@ -354,7 +370,6 @@ def _read_plain(tokens: tuple[str, ...], blank_id: int | None, delimiter: str | 
         tokens = (BLANK, *tokens)
     if tokens[0] not in (HOLE, BLANK) or blank_id not in (None, 0):
         return Statement(tokens)
-    has_delimiter = pieces.marked_pieces(tokens) or "<space>" in tokens or tokens[1:2] == ("|",)
-    if delimiter in ("auto", " ") and not has_delimiter:
+    if delimiter == " " or (delimiter == "auto" and not _speech_delimiter(tokens)):
         return Statement((*tokens, " "), 0, " ")
     return Statement(tokens, 0)

@@ -14,7 +14,7 @@ BYTE_LEVEL_SPACE = "Ġ"
 JOINS_PREVIOUS, JOINS_NEXT = "##", "@@"
 
 _BYTE_PIECES = re.compile(r"(?:<0x[0-9A-Fa-f]{2}>)+")
-_RARE_SYMBOLS = frozenset("\\^`{}~<>[]=@")
+RARE_SYMBOLS = frozenset("\\^`{}~<>[]=@")
 
 
 def _gpt2_letters() -> str:
@@ -112,7 +112,7 @@ def _prints_pipe(tokens: Sequence[str]) -> bool:
     is_speech = any(t.lower() in ("<pad>", "[pad]") for t in tokens) and any(
         map(is_unknown, tokens)
     )
-    return 2 * len(_RARE_SYMBOLS.intersection(tokens)) >= len(_RARE_SYMBOLS) and not is_speech
+    return 2 * len(RARE_SYMBOLS.intersection(tokens)) >= len(RARE_SYMBOLS) and not is_speech
 
 
 def _prints_block(tokens: Sequence[str]) -> bool:

@@ -135,6 +135,8 @@ def check_blank(tokens: tuple[str, ...], blank_id: int | None) -> tuple[tuple[st
     is_credible = _blank_rank(token) or token == HOLE or (blank == 0 and token == "<s>")
     if likely and (blank_id is None or not is_credible):
         remedy = f"If it really is class {blank}, pass that." if is_credible else remedy
+        if given == -1:
+            remedy += f" If it follows the last token, pass `blank_id={len(tokens)}`."
         raise ValueError(
             f"{found}, but the blank seems to be {tokens[likely[0]]!r}; pass "
             f"`blank_id={likely[0]}`. {remedy}"
@@ -149,16 +151,15 @@ def check_blank(tokens: tuple[str, ...], blank_id: int | None) -> tuple[tuple[st
     return tokens, blank
 
 
-def fewest_classes(tokens: Sequence[str], texts: Sequence[str], blank: int) -> int:
+def fewest_classes(tokens: Sequence[str], blank: int) -> int:
     """How many classes the logits must have. Later tokens are ones that a model may lack.
 
     Those are markers that a tokenizer adds, k2's `#0` and the space that PaddleOCR may append.
     """
     count = len(tokens)
     while count > blank + 1:
-        token, text = tokens[count - 1], texts[count - 1]
-        is_spare = token == " " or is_marker(token) or is_unknown(token)
-        if not (is_spare or re.fullmatch(r"#\d+", text) or (is_name(token) and not text)):
+        token = tokens[count - 1]
+        if not (token in (HOLE, " ") or is_name(token) or re.fullmatch(r"#\d+", token)):
             break
         count -= 1
     return count

@@ -397,7 +397,7 @@ class Vocabulary:
 
     @functools.cached_property
     def _fewest_classes(self) -> int:
-        return token_list.fewest_classes(self.tokens, self._piece_texts.tolist(), self.blank_id)
+        return token_list.fewest_classes(self.tokens, self.blank_id)
 
     def _check_classes(self, classes: int, owner: str = "The vocabulary") -> None:
         """Refuses logits with this many classes, unless they can be this vocabulary's."""

@@ -57,12 +57,12 @@ def test_lists(folder, content):
 
 
 def test_a_dictionary_without_its_blank(folder):
-    path = folder(dict_txt="0\n∅\n|\n▁\n\u2028\n")
+    path = folder(dict_txt="~\n∅\n|\n▁\n\u2028\n")
     with pytest.raises(ValueError, match=r"`blank_id=-1`.*NeMo.*`blank_id=0`.*PaddleOCR"):
         Vocabulary.from_file(path)
     ocr = Vocabulary.from_file(path, blank_id=0)
-    assert ocr.tokens == ("<blank>", "0", "∅", "|", "▁", "\u2028", " ")
-    assert ocr.decode([1, 3, 6, 4]) == "0| ▁"
+    assert ocr.tokens == ("<blank>", "~", "∅", "|", "▁", "\u2028", " ")
+    assert ocr.decode([1, 3, 6, 4]) == "~| ▁"
     nemo = Vocabulary.from_file(folder(vocab_txt="<unk>\nca\n##t\n"), blank_id=-1)
     assert (nemo.blank_id, nemo.decode([1, 2, 1])) == (3, "cat ca")
 
@@ -166,9 +166,11 @@ def test_a_tokenizer_json_splits_by_its_merges(folder):
         ("dict_txt", "| 94802\nE 51860\nT 38431\n", "counts, not classes"),
         ("dict_txt", "a\né\n".encode("latin-1"), "Line 2 of dict.txt is not UTF-8"),
         ("dict_txt", "a\nb\n".encode("utf-16-le"), "UTF-16"),
+        ("dict_txt", "<blank>\na\n\nb\n", "Line 3 is empty"),
+        ("dict_txt", "<blank>\n|\n \nb\n", "Line 3 holds only a space"),
         ("config_yaml", "labels:\n- a\n", "model's settings"),
         ("vocab_json", '{"a": 0,', "vocab.json is not JSON"),
-        ("vocab_json", {"model_type": "wav2vec2"}, "'model_type' has no class"),
+        ("vocab_json", {"model_type": "wav2vec2"}, "'model_type' has no whole number"),
         ("vocab_json", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("tokenizer_json", {"model": {"type": "none"}}, "cannot parse it"),
         ("bpe_model", "weights", "cannot parse it"),
