@@ -20,6 +20,7 @@ from jax_ctc import _checks
 from jax_ctc._checks import Backend
 from jax_ctc._guards import unguarded
 from jax_ctc._ops import projection
+from jax_ctc._ops.delay_penalty import check_delay_penalty
 from jax_ctc._ops.loss import checked_losses, loss_options
 from jax_ctc._ops.projection import Chunking
 from jax_ctc._plain.batch import is_valid_length
@@ -42,6 +43,7 @@ def linear_ctc_loss(
     normalize: bool = True,
     merge_repeated: bool = True,
     zero_infinity: bool = False,
+    delay_penalty: ArrayLike = 0.0,
     backend: Backend = "auto",
     chunk_size: int = 1024,
 ) -> Array:
@@ -92,6 +94,7 @@ def linear_ctc_loss(
         _checks.check_flag(zero_infinity, "zero_infinity"),
         _checks.check_backend(backend),
         chunk_size,
+        check_delay_penalty(delay_penalty, logit_lengths, rows[1]),
     )
 
 
@@ -104,6 +107,7 @@ def _linear_losses(
     zero_infinity: bool,
     backend: str,
     chunk_size: int,
+    delay_penalty: Array | None,
 ) -> Array:
     bias = jnp.zeros(kernel.shape[1], kernel.dtype) if bias is None else bias
     kernel, bias, *batch = sharding.vary_together(kernel, bias, *inputs)
@@ -122,7 +126,9 @@ def _linear_losses(
     chunking = _chunking(kernel, mesh, chunk_size) if options.normalize else None
     logits = _own_logits(chunking, (features, kernel, bias), logit_lengths, ids)
     inputs = logits, logit_lengths, columns, label_lengths
-    return checked_losses(inputs, options._replace(blank_id=0), zero_infinity, backend)
+    return checked_losses(
+        inputs, options._replace(blank_id=0), zero_infinity, backend, delay_penalty
+    )
 
 
 def _chunking(kernel: Array, mesh: AbstractMesh, chunk_size: int) -> Chunking:

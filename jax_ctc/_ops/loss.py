@@ -13,6 +13,7 @@ from jax_ctc import _checks
 from jax_ctc._checks import Backend
 from jax_ctc._guards import unguarded
 from jax_ctc._ops import loss_primitives
+from jax_ctc._ops.delay_penalty import check_delay_penalty, penalty_of_each_row
 from jax_ctc._plain.loss import LossOptions
 from jax_ctc._xla import map_shared_logits
 
@@ -30,6 +31,7 @@ def ctc_loss(
     normalize: bool = True,
     merge_repeated: bool = True,
     zero_infinity: bool = False,
+    delay_penalty: ArrayLike = 0.0,
     backend: Backend = "auto",
 ) -> Array:
     """The connectionist temporal classification loss of each row (Graves et al., 2006).
@@ -51,6 +53,10 @@ def ctc_loss(
             gradient is minus the posteriors.
         merge_repeated: Whether a label may last several frames. If not, each takes exactly one.
         zero_infinity: Whether a row with no alignment has loss 0 instead of `+inf`.
+        delay_penalty: Makes a streaming model emit sooner (Yao et al., 2023). An alignment gains
+            `delay_penalty * ((frames - 1) / 2 - t)` for each label whose first frame is `t`, so
+            the loss can be negative. One number or one for each row, which may be traced but not
+            differentiated. Times the row's frames and labels, it must stay under about 1e6.
         backend: `"native"` runs the C++ or CUDA kernels or says why it cannot. `"jax"` is plain
             JAX, which runs anywhere and supports `jax.jvp`. `"auto"` is native where it can be.
 
@@ -59,8 +65,8 @@ def ctc_loss(
 
     Raises:
         TypeError: If a dtype is wrong, or a mask is passed as lengths.
-        ValueError: If shapes do not match, or a concrete label or length is out of range. Traced
-            ones give a NaN loss instead, and the same message under `debug_checks`.
+        ValueError: If shapes do not match, or a concrete label, length or penalty is out of range.
+            Traced ones give a NaN loss instead, and the same message under `debug_checks`.
 
     Example:
         >>> import jax.numpy as jnp
@@ -74,7 +80,8 @@ def ctc_loss(
         logits, labels, logit_lengths, label_lengths, blank_id, normalize, merge_repeated
     )
     zero_infinity = _checks.check_flag(zero_infinity, "zero_infinity")
-    return checked_losses(inputs, options, zero_infinity, _checks.check_backend(backend))
+    penalty = check_delay_penalty(delay_penalty, inputs[1], inputs[3])
+    return checked_losses(inputs, options, zero_infinity, _checks.check_backend(backend), penalty)
 
 
 @unguarded
@@ -87,6 +94,7 @@ def ctc_posteriors(
     blank_id: int = 0,
     normalize: bool = True,
     merge_repeated: bool = True,
+    delay_penalty: ArrayLike = 0.0,
     backend: Backend = "auto",
 ) -> Array:
     """The probability that each frame emits each class, given the labels.
@@ -107,7 +115,8 @@ def ctc_posteriors(
     inputs, options = check_arguments(
         logits, labels, logit_lengths, label_lengths, blank_id, normalize, merge_repeated
     )
-    return _posteriors(inputs, options, _checks.check_backend(backend))
+    penalty = check_delay_penalty(delay_penalty, inputs[1], inputs[3])
+    return _posteriors(inputs, options, _checks.check_backend(backend), penalty)
 
 
 def loss_options(
@@ -144,12 +153,17 @@ def check_arguments(
 
 @functools.partial(jax.jit, static_argnames=("options", "zero_infinity", "backend"))
 def checked_losses(
-    inputs: Inputs, options: LossOptions, zero_infinity: bool = False, backend: str = "auto"
+    inputs: Inputs,
+    options: LossOptions,
+    zero_infinity: bool = False,
+    backend: str = "auto",
+    delay_penalty: Array | None = None,
 ) -> Array:
     """`ctc_loss` once its arguments have been checked."""
     run = functools.partial(loss_primitives.loss, options=options, backend=backend)
     run = functools.partial(map_shared_logits, run)
-    (losses,) = _from_time_major(run)(*inputs) if options.time_major else run(*inputs)
+    run_on_logits = _from_time_major(run) if options.time_major else run
+    (losses,) = run_on_logits(*inputs, penalty_of_each_row(delay_penalty, inputs[0], inputs[3]))
     return jnp.where(losses == jnp.inf, 0, losses) if zero_infinity else losses
 
 
@@ -163,7 +177,9 @@ def _from_time_major(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _posteriors(inputs: Inputs, options: LossOptions, backend: str) -> Array:
+def _posteriors(
+    inputs: Inputs, options: LossOptions, backend: str, delay_penalty: Array | None
+) -> Array:
     options = options._replace(saves_occupancy=backend == "jax")
 
     def run(*inputs: Array) -> Array:
@@ -175,4 +191,4 @@ def _posteriors(inputs: Inputs, options: LossOptions, backend: str) -> Array:
             *inputs, *saved, minus_one, options=unnormalized, backend=backend
         )[0]
 
-    return map_shared_logits(run, *inputs)
+    return map_shared_logits(run, *inputs, penalty_of_each_row(delay_penalty, inputs[0], inputs[3]))

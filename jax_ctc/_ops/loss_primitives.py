@@ -28,6 +28,8 @@ from jax_ctc._xla import (
 )
 
 INPUTS = {"logits": CLIP, "logit_lengths": CLIP, "labels": ROW, "label_lengths": ROW}
+# A row has one delay penalty or none, so that the kernels can tell from a shape.
+_INPUTS = INPUTS | {"delay_penalties": ROW}
 _SAVED = {"losses": ROW, "frame_stats": CLIP, "checkpoints": ROW, "label_logits": ROW}
 _PLATFORMS = {"cpu": KERNEL, "cuda": KERNEL, "other": PLAIN}
 
@@ -57,41 +59,43 @@ def _plain_forward(options: LossOptions, *inputs: Any) -> list[Array]:
         no_logits = jnp.zeros((*losses.shape, 0), jnp.uint32)
         return [losses, stats.view(jnp.uint32), saved.occupancy.view(jnp.uint32), no_logits]
     # The backward pass recomputes, so nothing reads these zeros and XLA drops them.
-    _, *unused = _saved(options, Operands(**dict(zip(INPUTS, inputs, strict=True))))
+    _, *unused = _saved(options, Operands(**dict(zip(_INPUTS, inputs, strict=True))))
     shapes = [losses.shape + x.shape if x.kind is ROW else x.shape for x in unused]
     return [losses, *(jnp.zeros(shape, jnp.uint32) for shape in shapes)]
 
 
 def _plain_backward(options: LossOptions, *operands: Any) -> list[Array]:
-    logits, length, labels, label_lengths, losses, stats, occupancy, _, cotangents = operands
+    *inputs, losses, stats, occupancy, _, cotangents = operands
     saved = None
     if options.saves_occupancy:
         saved = plain.Saved(FrameStats(*stats.view(losses.dtype).T), occupancy.view(losses.dtype))
-    rows = labels, label_lengths, losses, cotangents
+    logits, length, labels, label_lengths, penalties = inputs
+    rows = labels, label_lengths, penalties, losses, cotangents
     return [plain.gradient(options, logits, length, *rows, saved)]
 
 
 def _plain_tangent(options: LossOptions, *operands: Any) -> list[Array]:
-    logits, length, labels, label_lengths, losses, *_, direction = operands
-    return [plain.tangents(options, logits, length, labels, label_lengths, losses, direction)]
+    logits, length, labels, label_lengths, penalties, losses, *_, direction = operands
+    rows = labels, label_lengths, penalties, losses
+    return [plain.tangents(options, logits, length, *rows, direction)]
 
 
 loss = Operation(
     "loss",
-    Signature(INPUTS, _losses, rows_from="label_lengths"),
+    Signature(_INPUTS, _losses, rows_from="label_lengths"),
     platforms=_PLATFORMS,
     plain=lambda *args: [plain.forward(*args)[0]],
 )
 forward = Operation(
     "loss_forward",
-    Signature(INPUTS, _saved, rows_from="label_lengths"),
+    Signature(_INPUTS, _saved, rows_from="label_lengths"),
     platforms=_PLATFORMS,
     plain=_plain_forward,
 )
 backward = Operation(
     "loss_backward",
     Signature(
-        INPUTS | _SAVED | {"cotangents": ROW}, _gradient, rows_from="label_lengths", sums_rows=True
+        _INPUTS | _SAVED | {"cotangents": ROW}, _gradient, rows_from="label_lengths", sums_rows=True
     ),
     platforms=_PLATFORMS,
     plain=_plain_backward,
@@ -100,7 +104,7 @@ backward = Operation(
 # which alone can keep a masked row's NaN out of the gradient.
 _tangent = Operation(
     "loss_tangent",
-    Signature(INPUTS | _SAVED | {"direction": CLIP}, _losses, rows_from="label_lengths"),
+    Signature(_INPUTS | _SAVED | {"direction": CLIP}, _losses, rows_from="label_lengths"),
     platforms={"cpu": PLAIN, "cuda": PLAIN, "other": PLAIN},
     plain=_plain_tangent,
 )
@@ -117,7 +121,8 @@ def _native_loss_forward(options: LossOptions, backend: str, *inputs: Array) -> 
 
 
 def _native_loss_backward(options: LossOptions, backend: str, saved: Any, cotangents: Array) -> Any:
-    return backward(*saved, cotangents, options=options, backend=backend)[0], None, None, None
+    (gradient,) = backward(*saved, cotangents, options=options, backend=backend)
+    return gradient, None, None, None, None
 
 
 _native_loss.defvjp(_native_loss_forward, _native_loss_backward)

@@ -42,9 +42,11 @@ def shift_right(values: Array, fill: float) -> Array:
 
 
 def sweep(
-    lattice: Lattice, logits: Array, stats: FrameStats, live: Array
+    lattice: Lattice, logits: Array, stats: FrameStats, live: Array, gains: Wide | None = None
 ) -> tuple[Wide, Shares, Shares]:
     """Sums all paths through the `live` frames, relative to each frame's peak.
+
+    `gains` has a factor for each frame, which a path takes when a label starts there.
 
     Returns:
         The likelihood, the shares of every frame, and those of one more step, in which the last
@@ -55,22 +57,22 @@ def sweep(
     zero = Wide(ones, wide.ZERO_EXPONENT * ones.astype(jnp.int32))
     start = Wide(ones, zero.exponent.at[0].set(0))
 
-    def arrive(blank: Wide, label: Wide) -> tuple[Wide, Wide, Shares]:
+    def arrive(blank: Wide, label: Wide, gain: Wide | None = None) -> tuple[Wide, Wide, Shares]:
         left = Wide(shift_right(label.mantissa, 1), shift_right(label.exponent, wide.ZERO_EXPONENT))
         to_blank, from_blank, from_left = wide.add(blank, left)
+        entering = wide.where(lattice.may_skip, to_blank, blank)
         to_label, stayed, entered = wide.add(
-            label if lattice.merge_repeated else zero, wide.where(lattice.may_skip, to_blank, blank)
+            label if lattice.merge_repeated else zero,
+            entering if gain is None else wide.multiply(entering, gain),
         )
         return to_blank, to_label, Shares(from_blank, from_left, stayed, entered)
 
     def step(
-        pairs: tuple[Wide, Wide], emissions: tuple[Wide, Wide]
+        pairs: tuple[Wide, Wide], frame: tuple[Wide, Wide, Wide | None]
     ) -> tuple[tuple[Wide, Wide], Shares]:
-        to_blank, to_label, shares = arrive(*pairs)
-        return (
-            wide.multiply(to_blank, emissions[0]),
-            wide.multiply(to_label, emissions[1]),
-        ), shares
+        blank, label, gain = frame
+        to_blank, to_label, shares = arrive(*pairs, gain)
+        return (wide.multiply(to_blank, blank), wide.multiply(to_label, label)), shares
 
     peaks = stats.peak[:, None]
     chosen = as_rounded(logits.take(lattice.classes, axis=1, mode="clip"))
@@ -79,7 +81,7 @@ def sweep(
     peaks = lax.stop_gradient(peaks)
     blanks = wide.emission(jnp.where(live, chosen[:, -1], peaks[:, 0]), peaks[:, 0])
     labels = wide.where(live[:, None], wide.emission(chosen, peaks), zero)
-    pairs, shares = lax.scan(step, (start, zero), (blanks, labels))
+    pairs, shares = lax.scan(step, (start, zero), (blanks, labels, gains))
     ends, _, final_shares = arrive(*pairs)
     return Wide(*(x.take(lattice.length, mode="clip") for x in ends)), shares, final_shares
 

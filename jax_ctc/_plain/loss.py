@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_ctc._plain import batch, lattice, wide
+from jax_ctc._plain import batch, delay_penalty, lattice, wide
 
 
 class LossOptions(NamedTuple):
@@ -23,11 +23,17 @@ class Saved(NamedTuple):
 
 
 def forward(
-    options: LossOptions, logits: Array, length: Array, labels: Array, label_lengths: Array
+    options: LossOptions,
+    logits: Array,
+    length: Array,
+    labels: Array,
+    label_lengths: Array,
+    penalties: Array,
 ) -> tuple[Array, Saved]:
     """`[N]` losses, and what their gradient can reuse, which XLA drops if nothing reads it.
 
     A loss is +inf for an impossible row, and NaN for an invalid one or an unusable clip.
+    `penalties` is `[N, 1]`, or `[N, 0]` without a delay penalty.
     """
     frames, classes = logits.shape
     live = jnp.arange(frames) < length
@@ -36,17 +42,20 @@ def forward(
     usable = jnp.all(others > -1 if options.normalize else ~jnp.isnan(others))
     best_log_scores = -jnp.log1p(others) if options.normalize else peaks
 
-    def row_loss(labels: Array, label_length: Array) -> tuple[Array, Array]:
+    def row_loss(labels: Array, label_length: Array, penalty: Array) -> tuple[Array, Array]:
         row = lattice.build(labels, label_length, options.blank_id, options.merge_repeated)
-        likelihood, shares, final_shares = lattice.sweep(row, logits, stats, live)
+        gains = delay_penalty.gains(penalty, live, label_length)
+        likelihood, shares, final_shares = lattice.sweep(row, logits, stats, live, gains)
         loss = wide.negative_log(likelihood, best_log_scores)
-        loss = jnp.maximum(loss, 0) if options.normalize else loss
+        if options.normalize:
+            loss = jnp.where(penalty.any(), loss, jnp.maximum(loss, 0))
         valid = batch.is_valid_row(labels, label_length, classes, options.blank_id)
+        valid &= delay_penalty.is_valid(penalty, length, label_length).all()
         loss = jnp.where(valid & usable & batch.is_valid_length(length, frames), loss, jnp.nan)
         occupancy = lattice.occupancy(row, shares, final_shares, live)
         return loss, jnp.where(jnp.isfinite(loss), occupancy, 0)
 
-    losses, occupancy = jax.vmap(row_loss)(labels, label_lengths)
+    losses, occupancy = jax.vmap(row_loss)(labels, label_lengths, penalties)
     return losses, Saved(stats, occupancy)
 
 
@@ -56,6 +65,7 @@ def gradient(
     length: Array,
     labels: Array,
     label_lengths: Array,
+    penalties: Array,
     losses: Array,
     cotangents: Array,
     saved: Saved | None = None,
@@ -76,10 +86,11 @@ def gradient(
     peaks, others = stats.peak[:, None], stats.others[:, None]
 
     def add_row(totals: tuple[Array, Array], inputs: Any) -> tuple[tuple[Array, Array], None]:
-        labels, label_length, weight, by_pair = inputs
+        labels, label_length, penalty, weight, by_pair = inputs
         row = lattice.build(labels, label_length, options.blank_id, options.merge_repeated)
         if by_pair is None:
-            _, shares, final_shares = lattice.sweep(row, scores, stats, live)
+            gains = delay_penalty.gains(penalty, live, label_length)
+            _, shares, final_shares = lattice.sweep(row, scores, stats, live, gains)
             by_pair = lattice.occupancy(row, shares, final_shares, live)
         # A matrix product sums in a fixed order, which a scatter on a GPU would not.
         one_hot = jax.nn.one_hot(row.classes, classes, dtype=scores.dtype)
@@ -92,7 +103,7 @@ def gradient(
     (occupancy, other_occupancy), _ = lax.scan(
         add_row,
         (jnp.zeros_like(scores), jnp.zeros_like(others)),
-        (labels, label_lengths, weights, saved.occupancy if saved else None),
+        (labels, label_lengths, penalties, weights, saved.occupancy if saved else None),
     )
     result = 0 - occupancy
     if options.normalize:
@@ -110,6 +121,7 @@ def tangents(
     length: Array,
     labels: Array,
     label_lengths: Array,
+    penalties: Array,
     losses: Array,
     direction: Array,
 ) -> Array:
@@ -118,17 +130,16 @@ def tangents(
     logits = batch.widen(logits)
 
     def row_tangent(row: tuple[Array, ...]) -> Array:
-        labels, label_length, loss = (x[None] for x in row)
+        labels, label_length, penalty, loss = (x[None] for x in row)
         possible = jnp.isfinite(loss)
-        slope = gradient(
-            options, logits, length, labels, label_length, loss, possible.astype(loss.dtype)
-        )
+        weight = possible.astype(loss.dtype)
+        slope = gradient(options, logits, length, labels, label_length, penalty, loss, weight)
         change = jnp.sum(
             slope * jnp.where(live[:, None] & possible, direction, 0).astype(loss.dtype)
         )
         return jnp.where(jnp.isnan(loss[0]), jnp.nan, change)
 
-    return lax.map(row_tangent, (labels, label_lengths, losses))
+    return lax.map(row_tangent, (labels, label_lengths, penalties, losses))
 
 
 def _masked(stats: batch.FrameStats, counts: Array) -> batch.FrameStats:

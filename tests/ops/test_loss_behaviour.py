@@ -146,6 +146,7 @@ def test_the_gradient_is_scaled_by_the_cotangent(backend, batch):
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint32, np.int64, np.uint64])
 def test_integer_dtypes(batch, x64, dtype):
+    batch[1] = batch[1].clip(max=np.iinfo(np.int8).max)
     converted = [batch[0], *(x.astype(dtype) for x in batch[1:])]
     np.testing.assert_array_equal(ctc_loss(*converted), ctc_loss(*batch))
     np.testing.assert_array_equal(jax.jit(ctc_loss)(*converted), ctc_loss(*batch))

@@ -10,20 +10,20 @@ def log_softmax(logits):
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def _forward(scores, states, blank, merge):
+def _forward(scores, states, blank, merge, gains):
     """Log-probabilities of reaching each of the 2U + 1 states, before each frame's emission."""
     skips = (states != blank) & ((states != np.roll(states, 2)) | (not merge))
     stays = (states == blank) | merge
     arrivals = np.full((len(scores), len(states)), -np.inf, scores.dtype)
     arrivals[:1, :2] = 0
     for t in range(1, len(scores)):
-        last = np.concatenate([[-np.inf] * 2, arrivals[t - 1] + scores[t - 1, states]])
+        last = np.concatenate([[-np.inf] * 2, arrivals[t - 1] + scores[t - 1, states] + gains])
         moved = np.logaddexp(last[1:-1], np.where(skips, last[:-2], -np.inf))
         arrivals[t] = np.logaddexp(np.where(stays, last[2:], -np.inf), moved)
     return arrivals
 
 
-def row_loss_and_gradient(logits, labels, blank=0, normalize=True, merge=True):
+def row_loss_and_gradient(logits, labels, blank=0, normalize=True, merge=True, delay_penalty=0):
     """For one unpadded row, in float64."""
     logits = np.asarray(logits, np.float64)
     if len(logits) == 0:
@@ -31,9 +31,12 @@ def row_loss_and_gradient(logits, labels, blank=0, normalize=True, merge=True):
     scores = log_softmax(logits) if normalize else logits
     states = np.full(2 * len(labels) + 1, blank)
     states[1::2] = labels
-    alpha = _forward(scores, states, blank, merge) + scores[:, states]
-    beta = _forward(scores[::-1], states[::-1], blank, merge)[::-1, ::-1]
+    # In each frame, a state loses the penalty for every label that has not started.
+    gains = -float(delay_penalty) * (np.arange(len(states))[::-1] // 2)
+    alpha = _forward(scores, states, blank, merge, gains) + scores[:, states] + gains
+    beta = _forward(scores[::-1], states[::-1], blank, merge, gains[::-1])[::-1, ::-1]
     log_likelihood = np.logaddexp.reduce(alpha[-1, -2:])
+    log_likelihood += float(delay_penalty) * len(labels) * (len(logits) - 1) / 2
     if log_likelihood < scores.max(-1).sum() - 1e7 or log_likelihood == -np.inf:
         return np.inf, np.zeros_like(logits)
     posteriors = np.zeros_like(logits)
@@ -42,7 +45,14 @@ def row_loss_and_gradient(logits, labels, blank=0, normalize=True, merge=True):
 
 
 def loss_and_gradient(
-    logits, labels, logit_lengths, label_lengths, blank_id=0, normalize=True, merge_repeated=True
+    logits,
+    labels,
+    logit_lengths,
+    label_lengths,
+    blank_id=0,
+    normalize=True,
+    merge_repeated=True,
+    delay_penalty=0,
 ):
     """For a padded batch."""
     logits = np.asarray(logits).astype(np.float64)
@@ -55,6 +65,7 @@ def loss_and_gradient(
                 blank_id % logits.shape[-1],
                 normalize,
                 merge_repeated,
+                np.broadcast_to(delay_penalty, len(logits))[b],
             )
     return losses, gradient
 

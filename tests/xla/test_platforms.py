@@ -83,7 +83,7 @@ def test_a_handler_refuses_buffers_that_do_not_fit():
             (ValueError, RuntimeError), match=r"statistics has shape \[1\] and must have 144"
         ),
     ):
-        jax.block_until_ready(call(*operands, **options))
+        jax.block_until_ready(call(*operands, np.zeros((2, 0), np.float32), **options))
 
 
 @pytest.mark.parametrize(("driver", "loads"), [(0, True), (11080, False), (99000, True)])

@@ -20,16 +20,22 @@ inline const Buffer kLabelLogits =
 inline const std::array kLossSaved = {kFrameStats, kLossCheckpoints, kLabelLogits};
 inline const bool kLossSavedIsDeclared = DeclareBuffers("loss_saved", kLossSaved);
 
+// (logits, logit_lengths, labels, label_lengths, delay penalties), of which the last may be empty.
 inline LossProblem ReadLossInputs(const Call& call) {
   LossProblem problem{};
   problem.logits = call.ReadLogits(0);
   problem.labels = call.ReadLabels(2, problem.logits);
   problem.normalize = call.Flag("normalize");
   problem.merge_repeated = call.Flag("merge_repeated");
+  if (const Array penalties = call.Operand(4, "delay penalties"); penalties.Count() > 0) {
+    VisitStorage(problem.logits.type, [&]<class Storage>() {
+      problem.delay_penalties = penalties.Data<RealFor<Storage>>(problem.Rows());
+    });
+  }
   return problem;
 }
 
-// (logits, logit_lengths, labels, label_lengths) -> (losses, stats[, checkpoints, label logits])
+// (inputs) -> (losses, stats[, checkpoints, label logits])
 // The loss alone saves nothing, so its workspace must begin with kFrameStats.
 inline LossProblem ReadForwardCall(const Call& call, bool has_checkpoints) {
   LossProblem problem = ReadLossInputs(call);
@@ -44,17 +50,16 @@ inline LossProblem ReadForwardCall(const Call& call, bool has_checkpoints) {
   return problem;
 }
 
-// (logits, logit_lengths, labels, label_lengths, losses, stats, checkpoints, label logits,
-// cotangents) -> gradient
+// (inputs, losses, stats, checkpoints, label logits, cotangents) -> gradient
 inline LossProblem ReadBackwardCall(const Call& call) {
   LossProblem problem = ReadLossInputs(call);
-  problem.stats = call.Operand(5, kFrameStats, problem.Rows());
-  problem.checkpoints = call.Operand(6, kLossCheckpoints, problem.Rows());
-  problem.label_logits = call.Operand(7, kLabelLogits, problem.Rows());
+  problem.stats = call.Operand(6, kFrameStats, problem.Rows());
+  problem.checkpoints = call.Operand(7, kLossCheckpoints, problem.Rows());
+  problem.label_logits = call.Operand(8, kLabelLogits, problem.Rows());
   const Logits& logits = problem.logits;
   VisitStorage(logits.type, [&]<class Storage>() {
-    problem.losses = call.Operand(4, "losses").Data<RealFor<Storage>>(problem.Rows());
-    problem.cotangents = call.Operand(8, "cotangents").Data<RealFor<Storage>>(problem.Rows());
+    problem.losses = call.Operand(5, "losses").Data<RealFor<Storage>>(problem.Rows());
+    problem.cotangents = call.Operand(9, "cotangents").Data<RealFor<Storage>>(problem.Rows());
     problem.gradient =
         call.Result(0, "gradient").Data<Storage>(logits.clips * logits.frames * logits.classes);
   });

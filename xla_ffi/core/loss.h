@@ -2,14 +2,15 @@
 #pragma once
 
 #include "core/batch.h"
+#include "core/delay_penalty.h"
 #include "core/frame.h"
-#include "core/lattice.h"
 
 namespace jax_ctc {
 
-// Frames between checkpoints. A mantissa grows by under 2^34 in that time, so it is also the
+// Frames between checkpoints. A mantissa grows by under 2^42 in that time, so it is also the
 // interval between renormalisations.
 inline constexpr int kChunkFrames = 16;
+static_assert(kChunkFrames <= kSpareFrames);
 
 // States whose occupancy is below this are left out of the gradient. Occupancy is conserved on
 // the way back, so the gradient changes by no more than what was left out.
@@ -43,6 +44,7 @@ struct LossProblem {
   Labels labels;
   bool normalize;
   bool merge_repeated;
+  const void* delay_penalties;  // Real[rows], or null if there are none.
 
   // The forward pass writes these four and the backward pass reads them.
   void* losses;        // Real[rows]
@@ -56,6 +58,13 @@ struct LossProblem {
   JAX_CTC_INLINE int64_t Rows() const { return logits.clips * labels.rows_per_clip; }
   JAX_CTC_INLINE int64_t Chunks() const { return CeilDiv(logits.frames, kChunkFrames); }
 
+  // The row must be valid.
+  template <class Real>
+  JAX_CTC_INLINE DelayPenalty Penalty(int64_t row) const {
+    if (!delay_penalties) return {};
+    return {static_cast<const Real*>(delay_penalties)[row],
+            logits.lengths[row / labels.rows_per_clip], labels.lengths[row]};
+  }
   template <class Real>
   JAX_CTC_INLINE Real& Loss(int64_t row) const {
     return static_cast<Real*>(losses)[row];
@@ -85,12 +94,13 @@ struct LossProblem {
 
 // The loss of a valid row, from its likelihood relative to the frames' best classes.
 template <class Real>
-JAX_CTC_INLINE Real RowLoss(Wide<Real> likelihood, double best_log_scores, bool normalize) {
-  if (IsNan(best_log_scores)) return kNan<Real>;
-  const double nats_below_best = -Log(likelihood);
+JAX_CTC_INLINE Real RowLoss(Wide<Real> likelihood, double best_log_scores, bool normalize,
+                            const DelayPenalty& penalty = {}) {
+  if (IsNan(best_log_scores) || IsNan(penalty.bonus())) return kNan<Real>;
+  const double nats_below_best = -Log(likelihood) - penalty.bonus();
   if (nats_below_best > kImpossibleNats) return kInfinity<Real>;
   const double loss = nats_below_best - best_log_scores;
-  return static_cast<Real>(normalize ? Max(loss, 0.0) : loss);
+  return static_cast<Real>(normalize && penalty.IsZero() ? Max(loss, 0.0) : loss);
 }
 
 // The gradient of a clip is softmax_weight * softmax, less each row's weighted occupancy.

@@ -53,8 +53,8 @@ void Forward(const LossProblem& problem, int64_t clip, bool frames_done, Scratch
     for (auto& row : lattices.rows) row.Forward(begin);
   }
   for (const auto& row : lattices.rows) {
-    problem.Loss<Real>(row.row()) =
-        RowLoss(row.Likelihood().total, best_log_scores, problem.normalize);
+    problem.Loss<Real>(row.row()) = RowLoss(row.Likelihood().total, best_log_scores,
+                                            problem.normalize, problem.Penalty<Real>(row.row()));
   }
 }
 

@@ -42,6 +42,9 @@ class RowLattice {
     std::fill_n(states_, VectorCount(labels_), State{WideZero<V>(), WideZero<V>()});
     states_[0].blank.exponent[0] = 0;
     if (problem.checkpoints) checkpoint_ = reinterpret_cast<char*>(problem.Checkpoints<Real>(row));
+    if (const DelayPenalty penalty = problem.Penalty<Real>(row); !penalty.IsZero()) {
+      SetDelayFactors(penalty, scratch);
+    }
   }
 
   int64_t row() const { return row_; }
@@ -113,6 +116,19 @@ class RowLattice {
   // Vectors advanced together: enough to hide a step's latency, and few enough to stay in L1.
   static constexpr int kStrip = 512 / kVectorBytes;
 
+  __attribute__((noinline)) void SetDelayFactors(const DelayPenalty& penalty, Scratch& scratch) {
+    delay_factors_ = scratch.Take<State>(VectorCount(labels_));
+    for (int64_t u = 0; u < VectorCount(labels_) * kWidth; ++u) {
+      const auto set_lane = [u](Wide<V>& vector, Wide<Real> value) {
+        vector.mantissa[u % kWidth] = value.mantissa;
+        vector.exponent[u % kWidth] = value.exponent;
+      };
+      const auto [blank, label] = penalty.Factors<Real>(u);
+      set_lane(delay_factors_[u / kWidth].blank, blank);
+      set_lane(delay_factors_[u / kWidth].label, label);
+    }
+  }
+
   int FramesFrom(int64_t begin) const { return Min<int64_t>(kChunkFrames, frames_ - begin); }
 
   Window Reachable(int64_t begin) const {
@@ -144,9 +160,15 @@ class RowLattice {
     }
   }
 
-  // Nothing enters the window from its left: what would enter could not end where it matters.
   template <bool kKeepShares>
-  __attribute__((noinline)) void Advance(Window window, int frames, Shares<V>* shares) {
+  void Advance(Window window, int frames, Shares<V>* shares) {
+    delay_factors_ ? AdvanceStrips<kKeepShares, true>(window, frames, shares)
+                   : AdvanceStrips<kKeepShares, false>(window, frames, shares);
+  }
+
+  // Nothing enters the window from its left: what would enter could not end where it matters.
+  template <bool kKeepShares, bool kPenalized>
+  __attribute__((noinline)) void AdvanceStrips(Window window, int frames, Shares<V>* shares) {
     Wide<V> edges[kChunkFrames];  // The labels just left of the strip, before each frame.
     std::fill_n(edges, kChunkFrames, WideZero<V>());
     const bool merge_repeated = merge_repeated_;
@@ -170,7 +192,9 @@ class RowLattice {
                                 Straddle<kWidth - 1>(previous.exponent, state.label.exponent)};
           previous = state.label;
           const Arrivals<V> arrivals = Arrive(state, left, may_skip[j] < 0, merge_repeated);
-          states[j] = Emit(arrivals.totals, blank, emissions[j][t]);
+          State emitted = {blank, emissions[j][t]};
+          if constexpr (kPenalized) emitted = Penalize(emitted, delay_factors_[strip + j]);
+          states[j] = Emit(arrivals.totals, emitted.blank, emitted.label);
           if constexpr (kKeepShares) {
             // Member by member: GCC 12 copies whole structs through the stack, 8 bytes at a time.
             const auto [to_blank, to_label] = arrivals.shares;
@@ -270,7 +294,8 @@ class RowLattice {
   int32_t* column_of_pair_;
   Mask* may_skip_;
   State* states_;
-  char* checkpoint_ = nullptr;  // Moves along with the chunks.
+  State* delay_factors_ = nullptr;  // Null without a delay penalty.
+  char* checkpoint_ = nullptr;      // Moves along with the chunks.
   Pair<V>* occupancy_ = nullptr;
   Window occupied_ = {};
 };

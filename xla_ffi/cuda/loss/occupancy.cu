@@ -94,12 +94,15 @@ struct Pass {
     if (chunk_index > 0 && u <= problem.labels.lengths[row]) {
       pair = Checkpoint<Real>(problem, row, chunk_index - 1, false)[u];
     }
+    Pair<Wide<Real>> delay_factors = {WideOne<Real>(), WideOne<Real>()};
+    if (problem.delay_penalties)
+      delay_factors = problem.Penalty<Real>(row).template Factors<Real>(u);
     Shares<Real> shares[kChunkFrames];
 #pragma unroll
     for (int i = 0; i < kChunkFrames; ++i) {
       const Arrivals<Real> arrivals =
           Arrive(pair, LeftLabel(pair, WideZero<Real>()), label.may_skip, problem.merge_repeated);
-      const Pair<Wide<Real>> emissions = logits.Emissions(i);
+      const Pair<Wide<Real>> emissions = Penalize(logits.Emissions(i), delay_factors);
       shares[i] = arrivals.shares;
       pair = Emit(arrivals.totals, emissions.blank, emissions.label);
     }

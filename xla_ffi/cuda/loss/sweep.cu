@@ -19,11 +19,12 @@ struct alignas(16) SweepShared {
 
 // Advances a warp's pairs through a chunk, and returns what arrived in its first frame. `left` is
 // the label left of the warp. `left_edge` has it after each frame, and `right_edge` gets our last.
-template <class Storage, class Real>
+template <bool kPenalized, class Storage, class Real>
 JAX_CTC_DEVICE Pair<Wide<Real>> AdvanceWarp(Pair<Wide<Real>>& pair, Wide<Real>& left,
                                             const ChunkLogits<Storage>& logits,
                                             const Wide<Real>* left_edge, Wide<Real>* right_edge,
-                                            bool may_skip, bool merge_repeated) {
+                                            bool may_skip, bool merge_repeated,
+                                            Pair<Wide<Real>> delay_factors) {
   // Read ahead of the stores below, so that nothing but the steps lies on their chain.
   Wide<Real> lefts[kChunkFrames];
 #pragma unroll
@@ -35,6 +36,7 @@ JAX_CTC_DEVICE Pair<Wide<Real>> AdvanceWarp(Pair<Wide<Real>>& pair, Wide<Real>& 
     const Wide<Real> left_label = LeftLabel(pair, left);
     const Pair<Wide<Real>> upcoming = logits.Emissions(Min(i + 1, kChunkFrames - 1));
     const Pair<Wide<Real>> arrivals = Arrive(pair, left_label, may_skip, merge_repeated).totals;
+    if constexpr (kPenalized) emissions = Penalize(emissions, delay_factors);
     pair = Emit(arrivals, emissions.blank, emissions.label);
     if (Lane() == kWarp - 1) right_edge[i] = pair.label;
     if (i == 0) first_arrivals = arrivals;
@@ -47,7 +49,7 @@ JAX_CTC_DEVICE Pair<Wide<Real>> AdvanceWarp(Pair<Wide<Real>>& pair, Wide<Real>& 
 
 // Sweeps all of time for one tile. Returns, for each pair, the paths that end in its blank or in
 // the label before it.
-template <class Storage, class Real = RealFor<Storage>>
+template <bool kPenalized, class Storage, class Real = RealFor<Storage>>
 JAX_CTC_DEVICE Wide<Real> SweepTile(const LossProblem& problem, const LossSpace& space, int64_t row,
                                     bool reversed, int tile) {
   const int warp =
@@ -60,6 +62,8 @@ JAX_CTC_DEVICE Wide<Real> SweepTile(const LossProblem& problem, const LossSpace&
   const int u = tile * kTilePairs + threadIdx.x, my_frame = Lane() % kChunkFrames;
 
   const PairLabel label = LabelOfPair(problem, row, u, reversed);
+  const Pair<Wide<Real>> delay_factors =
+      problem.Penalty<Real>(row).template Factors<Real>(u, reversed);
   const Column<Storage> label_logits(problem, clip, row, label.id, label.place);
   const Column<Storage> blank_logits(problem, clip, row, problem.logits.blank, 0);
   const TileEdges<Real> edges(problem, space, row, reversed);
@@ -94,8 +98,8 @@ JAX_CTC_DEVICE Wide<Real> SweepTile(const LossProblem& problem, const LossSpace&
 
       if (n >= 0) {
         const Pair<Wide<Real>> first_arrivals =
-            AdvanceWarp(pair, left, logits, left_edge[n & 1], right_edge[n & 1], label.may_skip,
-                        problem.merge_repeated);
+            AdvanceWarp<kPenalized>(pair, left, logits, left_edge[n & 1], right_edge[n & 1],
+                                    label.may_skip, problem.merge_repeated, delay_factors);
         if (problem.checkpoints && u <= labels) *checkpoint = {reversed ? first_arrivals : pair};
         checkpoint += checkpoint_step;
         if (sends) {
@@ -109,7 +113,7 @@ JAX_CTC_DEVICE Wide<Real> SweepTile(const LossProblem& problem, const LossSpace&
   return Add(pair.blank, LeftLabel(pair, left)).total;
 }
 
-template <class Storage, class Real = RealFor<Storage>>
+template <bool kPenalized, class Storage, class Real = RealFor<Storage>>
 __global__ void __launch_bounds__(kTilePairs, 1) SweepKernel(LossProblem problem, LossSpace space) {
   const uint32_t sweep = blockIdx.x / static_cast<uint32_t>(Tiles(problem));
   const bool reversed = sweep >= problem.Rows();
@@ -127,7 +131,7 @@ __global__ void __launch_bounds__(kTilePairs, 1) SweepKernel(LossProblem problem
   }
   if (tile > labels / kTilePairs) return;
 
-  const Wide<Real> ending = SweepTile<Storage>(problem, space, row, reversed, tile);
+  const Wide<Real> ending = SweepTile<kPenalized, Storage>(problem, space, row, reversed, tile);
   if (reversed || tile * kMaxWarps + Warp() != labels / kWarp) return;
 
   // One warp, so that the order of the sum does not depend on the block's size.
@@ -140,7 +144,8 @@ __global__ void __launch_bounds__(kTilePairs, 1) SweepKernel(LossProblem problem
   }
   best_log_scores = SumLanes(best_log_scores);
   if (Lane() == labels % kWarp) {
-    problem.Loss<Real>(row) = RowLoss(ending, best_log_scores, problem.normalize);
+    const DelayPenalty penalty = kPenalized ? problem.Penalty<Real>(row) : DelayPenalty{};
+    problem.Loss<Real>(row) = RowLoss(ending, best_log_scores, problem.normalize, penalty);
   }
 }
 
@@ -154,7 +159,10 @@ void Sweep(const LossProblem& problem, const LossSpace& space, cudaStream_t stre
     FillBytes(space.tile_edges, kUnwrittenByte, edges * sizeof(Wide<Real>), stream);
     const Grid grid = {problem.Rows() * (problem.checkpoints ? 2 : 1) * Tiles(problem),
                        ThreadsFor(problem.labels.width + 1, kTilePairs), sizeof(SweepShared<Real>)};
-    Launch("sweeping the lattice", SweepKernel<Storage>, grid, stream, problem, space);
+    // Two kernels, because the sweep takes as long as its instructions do to issue.
+    const auto kernel =
+        problem.delay_penalties ? SweepKernel<true, Storage> : SweepKernel<false, Storage>;
+    Launch("sweeping the lattice", kernel, grid, stream, problem, space);
   });
 }
 
