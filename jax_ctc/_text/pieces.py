@@ -11,7 +11,7 @@ SENTENCEPIECE_MARK = "▁"
 BYTE_LEVEL_SPACE = "Ġ"
 
 # Marks of a piece that is joined to its neighbour. Every other mark stands for a space.
-JOINS_PREVIOUS, JOINS_NEXT = "##", "@@"
+JOINERS = JOINS_PREVIOUS, JOINS_NEXT = "##", "@@"
 
 _BYTE_PIECES = re.compile(r"(?:<0x[0-9A-Fa-f]{2}>)+")
 RARE_SYMBOLS = frozenset("\\^`{}~<>[]=@")
@@ -182,7 +182,7 @@ def read_tokens(tokens: Sequence[str], convention: Convention) -> list[str]:
             return " " * (is_whole and not continues_character(text)) + text
         if byte_of and byte_of.keys() >= set(token):
             return characters.from_bytes(bytes(map(byte_of.__getitem__, token)))
-        if delimiter in (JOINS_PREVIOUS, JOINS_NEXT) and layout != "between":
+        if delimiter in JOINERS and layout != "between":
             if layout == "start":
                 return token.removeprefix(delimiter) if _extends(token, delimiter) else f" {token}"
             return (

@@ -16,7 +16,7 @@ _MOST_HOLES = 1000  # Beyond one for each token.
 _BRACKETS = "<>[]{}()|_#*"
 _PLAIN_NAMES = ("blank", "blk", "pad")
 _BLANK_WORDS = re.compile(r"(ctc[-_ ]?)?(blank|blk|blnk)([-_ ]?\w*)|ctc|b")
-_PADDING_WORDS = re.compile(r"pad(ding)?([-_]token)?|eps(ilon)?|null?")
+_PADDING_WORDS = re.compile(r"pad(ding)?([-_]token)?|eps(ilon)?|null?|[εϵ∅]")
 _MARKER_WORDS = re.compile(r"/?s|[sbe]os|sos/eos|cls|sep|mask|go|(endof|startof)\w+")
 _UNKNOWN_WORDS = re.compile(r"unk(nown)?|oov")
 
@@ -111,6 +111,8 @@ def likely_blanks(tokens: Sequence[str]) -> list[int]:
 def is_spoken(token: str) -> bool:
     """Whether the token is one that transcripts hold, and so no stand-in for a blank."""
     token = token.strip(BYTE_ORDER_MARK)
+    if _name(token) == "space":
+        return True
     if _name(token) or token.lower() in ("", "ε", "ϵ", *_PLAIN_NAMES):
         return False
     return any(c.isalnum() or c.isspace() or c in "'\"!?.,;:|▁" for c in token)
@@ -141,8 +143,11 @@ def check_blank(tokens: tuple[str, ...], blank_id: int | None) -> tuple[tuple[st
             f"{found}, but the blank seems to be {tokens[likely[0]]!r}; pass "
             f"`blank_id={likely[0]}`. {remedy}"
         )
-    if is_spoken(token) or (blank_id is None and is_unknown(token)):
-        remedy = "If it is this token, pass `blank_id=0`." if is_unknown(token) else remedy
+    is_other_name = is_unknown(token) or _MARKER_WORDS.fullmatch(_name(token))
+    if is_spoken(token) or (blank_id is None and is_other_name):
+        remedy = "If it is this token, pass `blank_id=0`." if is_other_name else remedy
+        if tokens[-1] in (HOLE, "_", "-"):
+            remedy += f" If it is {tokens[-1]!r}, pass `blank_id=-1`."
         raise ValueError(
             f"{found}, so the list seems to leave out the blank. If the blank follows the last "
             f"token, as in NeMo, pass `blank_id={len(tokens)}`; if it comes first, as in PaddleOCR "

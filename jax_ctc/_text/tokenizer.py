@@ -31,9 +31,14 @@ class Tokenizer:
         return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
     def classes(self) -> dict[str, int]:
-        if self.library == "sentencepiece":
-            return {self.engine.id_to_piece(i): i for i in range(len(self.engine))}
-        return self.engine.get_vocab()
+        try:
+            if self.library == "sentencepiece":
+                return {self.engine.id_to_piece(i): i for i in range(len(self.engine))}
+            return self.engine.get_vocab()
+        except ImportError:
+            raise
+        except Exception as error:  # `tokenizers` raises nothing more specific.
+            raise ValueError(f"The {self.library} library cannot parse it: {error}") from error
 
     def split(self, text: str) -> list[str]:
         """The text's tokens. They are names, since a model may number them in its own way."""

@@ -6,24 +6,26 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._guards import unguarded
 from jax_ctc._results import Alignment, Hypotheses
-from jax_ctc._text import characters, error_rates, files, pieces, token_list, words
+from jax_ctc._text import characters, error_rates, files, label_rows, pieces, token_list, words
 from jax_ctc._text.characters import composed
 from jax_ctc._text.pieces import Convention, Piece
 from jax_ctc._text.speller import Speller, has_bare_ideographs
 from jax_ctc._text.tokenizer import Tokenizer
+from jax_ctc._text.word_hashes import HashTables, hash_tables, hash_words
 from jax_ctc._text.words import Edges
 
 Transcripts = str | Iterable[str] | Hypotheses | Alignment | ArrayLike
+_Spell = Callable[[str, bool, bool], list[int] | None]  # `Speller.spell`, cached.
 
 _SPACE_WITHIN_UNSPACED = re.compile(f"(?<=[{characters.UNSPACED}]) (?=[{characters.UNSPACED}])")
 
@@ -223,7 +225,7 @@ class Vocabulary:
             if width is not None and len(row) > width:
                 raise ValueError(f"Text {index} needs {len(row)} labels, but `width` is {width}.")
             rows.append(row)
-        return _padded(rows, width)
+        return label_rows.padded(rows, width)
 
     def decode(self, labels: Hypotheses | Alignment | ArrayLike) -> Any:
         """Turns labels into text.
@@ -238,10 +240,10 @@ class Vocabulary:
         Raises:
             ValueError: If a label is out of range or follows a blank, as in a path of frames.
         """
-        rows = self._checked_labels(labels)
+        rows = label_rows.checked(labels, self.tokens, self.blank_id)
         counted = rows != self.blank_id
-        written = _cut(self._written[rows[counted]].tolist(), counted.sum(-1))
-        return _nested([self._text(row) for row in written], rows.shape[:-1])
+        written = label_rows.cut(self._written[rows[counted]].tolist(), counted.sum(-1))
+        return label_rows.nested([self._text(row) for row in written], rows.shape[:-1])
 
     def words(
         self, result: Alignment | Hypotheses, *, seconds_per_frame: float | None = None
@@ -271,11 +273,11 @@ class Vocabulary:
             )
         if seconds_per_frame is not None and not seconds_per_frame > 0:
             raise ValueError(f"`seconds_per_frame` must be positive, not {seconds_per_frame}.")
-        labels = self._checked_labels(result)
+        labels = label_rows.checked(result, self.tokens, self.blank_id)
         spans = (result.starts, result.ends, result.confidences)
         cut = (np.asarray(field)[..., : labels.shape[-1]] for field in spans)
         found, opens = self._words(seconds_per_frame, labels, *cut)
-        return _nested(_cut(found, opens.sum(-1)), labels.shape[:-1])
+        return label_rows.nested(label_rows.cut(found, opens.sum(-1)), labels.shape[:-1])
 
     def _words(
         self, seconds_per_frame: float | None, labels: np.ndarray, *spans: np.ndarray
@@ -297,6 +299,7 @@ class Vocabulary:
         ]
         return found, opens
 
+    @unguarded
     def word_ids(
         self, labels: Hypotheses | ArrayLike, label_lengths: ArrayLike | None = None
     ) -> jax.Array:
@@ -326,8 +329,8 @@ class Vocabulary:
         rows, lengths = _checks.check_tokens(given, label_lengths, "labels", "label_lengths")
         if _checks.is_concrete(rows) and _checks.is_concrete(lengths):
             counted = np.arange(rows.shape[-1]) < np.asarray(lengths)[..., None]
-            self._checked_labels(np.where(counted, np.asarray(rows), -1))
-        return _word_ids(self, rows, lengths)
+            label_rows.checked(np.where(counted, np.asarray(rows), -1), self.tokens, self.blank_id)
+        return hash_words(self._hash_tables, rows, lengths)
 
     def word_error_rate(self, hypotheses: Transcripts, references: Transcripts) -> float:
         """Returns the word edits of a whole corpus divided by its number of reference words.
@@ -380,6 +383,10 @@ class Vocabulary:
         return words.class_edges(self._pieces, self._convention.layout)
 
     @functools.cached_property
+    def _hash_tables(self) -> HashTables:
+        return hash_tables(self._pieces, self._edges, self.blank_id)
+
+    @functools.cached_property
     def _classes(self) -> dict[str, int]:
         return {token: label for label, token in reversed(list(enumerate(self.tokens)))}
 
@@ -392,7 +399,7 @@ class Vocabulary:
     @functools.cached_property
     def _parts_every_ideograph(self) -> bool:
         """Whether the marks would put a space between any two Chinese characters."""
-        joins = self.word_delimiter in (pieces.JOINS_PREVIOUS, pieces.JOINS_NEXT)
+        joins = self.word_delimiter in pieces.JOINERS
         return joins and has_bare_ideographs(self._pieces, self._convention.layout)
 
     @functools.cached_property
@@ -415,14 +422,10 @@ class Vocabulary:
     def _split(self, text: str) -> list[str]:
         """A text's words. A delimiter that stands for a space is read as one."""
         text, delimiter = text.replace(characters.BYTE_ORDER_MARK, ""), self.word_delimiter
-        is_printed = delimiter in (
-            pieces.JOINS_PREVIOUS,
-            pieces.JOINS_NEXT,
-            pieces.BYTE_LEVEL_SPACE,
-        )
+        is_printed = delimiter in (*pieces.JOINERS, pieces.BYTE_LEVEL_SPACE)
         return (text.replace(delimiter, " ") if delimiter and not is_printed else text).split()
 
-    def _labels_of(self, parts: list[str], spell: Any) -> list[int] | None:
+    def _labels_of(self, parts: list[str], spell: _Spell) -> list[int] | None:
         """The tokenizer's labels for some words if they spell just those, or else the fewest.
 
         Failing both, the tokenizer may change letter case and accents, as it did in training.
@@ -440,47 +443,6 @@ class Vocabulary:
                 return its_labels if is_usable and _plain(its_text) == _plain(text) else None
             row += self._speller.between_words + labels if row else labels
         return row
-
-    def _checked_labels(self, source: Hypotheses | Alignment | ArrayLike) -> np.ndarray:
-        """The labels, padded with the blank."""
-        if isinstance(source, Alignment):
-            return self._checked_labels(self._aligned_labels(source))
-        given = source.labels if isinstance(source, Hypotheses) else source
-        labels = np.asarray(_checks.as_array(given, "labels"))
-        if labels.ndim == 0 or (labels.size and labels.dtype.kind not in "iu"):
-            raise TypeError(
-                f"Labels must be integers of shape [..., U], not {labels.dtype} of shape "
-                f"{labels.shape}. Logits go through `greedy_decode` or `beam_search` first."
-            )
-        if labels.size and labels.max() >= len(self):
-            raise ValueError(f"Label {labels.max()} is past the vocabulary's {len(self)} tokens.")
-        is_blank = labels == self.blank_id
-        if isinstance(source, Hypotheses) and is_blank.any():
-            raise ValueError(
-                f"The decoder wrote class {self.blank_id}, {self.tokens[self.blank_id]!r}, which "
-                "is this vocabulary's blank. Give both the same `blank_id`. If the list leaves out "
-                f"a blank that follows its last token, that is `blank_id={len(self)}`."
-            )
-        if (is_blank[..., :-1] & ~is_blank[..., 1:] & (labels[..., 1:] >= 0)).any():
-            raise ValueError(
-                f"A label follows the blank (class {self.blank_id}). Either `blank_id` is not the "
-                "model's, or these are per-frame classes, which `greedy_decode` turns into labels."
-            )
-        # Decoders pad to the number of frames, which is several times the longest row.
-        used = np.flatnonzero((labels >= 0).any(axis=tuple(range(labels.ndim - 1))))
-        labels = labels[..., : used.max(initial=-1) + 1].astype(np.intp)
-        return np.where(labels < 0, self.blank_id, labels)
-
-    def _aligned_labels(self, alignment: Alignment) -> np.ndarray:
-        path, starts, ends = map(np.asarray, (alignment.path, alignment.starts, alignment.ends))
-        if np.sum((path >= 0) & (path != self.blank_id)) != np.sum(ends - starts):
-            raise ValueError(
-                f"The alignment's blank is not this vocabulary's, class {self.blank_id}. "
-                "Pass `blank_id=vocabulary.blank_id` to `forced_align`."
-            )
-        # The added frame is what a padded start of -1 reads.
-        path = np.concatenate([path, np.full((*path.shape[:-1], 1), -1)], axis=-1)
-        return np.take_along_axis(path, starts, axis=-1)
 
     def _text(self, written: list[str]) -> str:
         parts = filter(None, _joined(written).split(" "))
@@ -513,15 +475,6 @@ class Vocabulary:
         return any(" " in error_rates.without_idle_spaces(t) for texts, _ in sides for t in texts)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _word_ids(vocabulary: Vocabulary, labels: jax.Array, lengths: jax.Array) -> jax.Array:
-    places = jax.lax.broadcasted_iota(jnp.int32, labels.shape, labels.ndim - 1)
-    lengths = lengths[..., None]
-    labels = jnp.where((places < lengths) & (labels >= 0), labels, vocabulary.blank_id)
-    labels = jnp.where((lengths < 0) | (lengths > labels.shape[-1]), len(vocabulary), labels)
-    return words.word_ids(vocabulary._edges, words.class_hashes(vocabulary._pieces), labels)
-
-
 def check_vocabulary(vocabulary: Vocabulary) -> None:
     if not isinstance(vocabulary, Vocabulary):
         raise TypeError(
@@ -530,7 +483,7 @@ def check_vocabulary(vocabulary: Vocabulary) -> None:
         )
 
 
-def _spelled(parts: list[str], spell: Any) -> Iterator[tuple[str, list[int] | None]]:
+def _spelled(parts: list[str], spell: _Spell) -> Iterator[tuple[str, list[int] | None]]:
     for place, word in enumerate(parts):
         yield word, spell(word, place == 0, place == len(parts) - 1)
 
@@ -552,20 +505,3 @@ def _in_order(texts: Any) -> Any:
             "a list, such as `[texts[key] for key in keys]`."
         )
     return texts
-
-
-def _cut(items: list[Any], sizes: np.ndarray) -> list[list[Any]]:
-    edges = itertools.pairwise([0, *np.cumsum(sizes).tolist()])
-    return [items[start:end] for start, end in edges]
-
-
-def _nested(rows: Sequence[Any], shape: tuple[int, ...]) -> Any:
-    return np.fromiter(rows, object, len(rows)).reshape(shape).tolist()
-
-
-def _padded(rows: list[list[int]], width: int | None) -> np.ndarray:
-    width = max(map(len, rows), default=0) if width is None else width
-    padded = np.full((len(rows), width), -1, np.int32)
-    for target, row in zip(padded, rows, strict=True):
-        target[: len(row)] = row
-    return padded

@@ -1,6 +1,7 @@
 """Loading ARPA files, and matching them to a vocabulary."""
 
 import bz2
+import functools
 import gzip
 import lzma
 import math
@@ -9,6 +10,7 @@ import unicodedata
 
 import jax
 import numpy as np
+import pyarrow
 import pytest
 from beam_oracle import arpa_text, random_ngrams, sentence_score
 from hypothesis import given
@@ -102,7 +104,8 @@ def test_ways_of_writing_one_model(load, variant):
 
 
 def test_compression_and_encodings(load):
-    for compress in (bytes, gzip.compress, bz2.compress, lzma.compress):
+    zstd = functools.partial(pyarrow.compress, codec="zstd", asbytes=True)
+    for compress in (bytes, gzip.compress, bz2.compress, lzma.compress, zstd):
         for name in ("model.arpa", "model.arpa.gz"):  # The content decides.
             assert_known_scores(load(compress(TEXT.encode()), name=name))
     for encoding in ("latin-1", "utf-16"):

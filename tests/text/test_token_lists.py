@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.sharding import AxisType, PartitionSpec
 
 from jax_ctc import Hypotheses, Vocabulary, edit_distance, greedy_decode
 from jax_ctc._text.pieces import BYTE_LETTERS
@@ -91,7 +92,8 @@ def test_sentence_markers_as_the_blank():
 
 
 def test_a_list_without_the_blank():
-    for tokens, blank_id in ([*" ab'"], -1), ([*"0123"], None), (["<unk>", "▁a"], None):
+    starts = ("0", "<unk>", "<s>", "<space>")
+    for tokens, blank_id in ([*" ab'"], -1), *(([first, "a"], None) for first in starts):
         with pytest.raises(ValueError, match=f"leave out the blank.*blank_id={len(tokens)}"):
             Vocabulary(tokens, blank_id=blank_id)
     best = greedy_decode(9.0 * np.eye(5)[[1, 4, 3, 2]], blank_id=-1)
@@ -175,6 +177,20 @@ def test_word_error_under_jit(speech):
     labels = vocabulary.encode(speech["transcripts"])
     edits, words = word_error(speech["logits"], speech["logit_lengths"], labels)
     assert round(int(edits) / int(words), 3) == 0.131
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_word_ids_under_sharding_export_and_the_transfer_guard(axis_type):
+    vocabulary = Vocabulary("-|ab")
+    labels = vocabulary.encode(["ab a", "b"] * len(jax.devices()))
+    with jax.transfer_guard("disallow"):
+        expected = vocabulary.word_ids(labels)
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 4"), np.int32)
+    exported = jax.export.export(jax.jit(vocabulary.word_ids))(rows)
+    np.testing.assert_array_equal(exported.call(labels), expected)
+    with jax.set_mesh(jax.make_mesh((len(jax.devices()),), ("x",), (axis_type,))):
+        found = jax.jit(vocabulary.word_ids)(jax.device_put(labels, PartitionSpec("x")))
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_word_ids_of_invalid_rows():
