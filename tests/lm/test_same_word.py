@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from beam_oracle import arpa_text
+from beam_oracle import arpa_text, random_ngrams
 
-from jax_ctc import Hotwords, NgramModel, Vocabulary, beam_search
+from jax_ctc import Hotwords, NgramModel, Vocabulary, beam_search, ctc_loss
 
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 SHADDA, FATHA, DOT_BELOW, CIRCUMFLEX = "\u0651\u064e\u0323\u0302"
@@ -82,6 +82,23 @@ def test_punctuation_is_read_as_the_model_uses_it(log10_score, text, expected):
     words = {"cat": -0.5, "mr.": -1, ",": -2, "cat-like": -3, "mr": -4, ".com": -5, '"a': -6}
     vocabulary = Vocabulary(["<blank>", *" aceiklmorst.,-\"'"])
     assert log10_score(words, vocabulary, text) == expected
+
+
+def test_beam_search_scores_punctuation_as_the_model_does(tmp_path, kernels):
+    """Every labelling of four frames, so that each estimate for an unfinished word must cancel."""
+    vocabulary = Vocabulary("-|a.,")
+    ngrams = random_ngrams(0, ["a", "aa.", "a.a", ".a", ","], 2)
+    (path := tmp_path / "model.arpa").write_text(arpa_text(ngrams))
+    lm = NgramModel.from_arpa(path, vocabulary, unit="word")
+    logits = np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32)
+    options = {"beam_width": 256, "num_hypotheses": 256, "lm_weight": 1, "word_bonus": 0}
+    backend = "host" if kernels == "jax" else "native"
+    found = beam_search(logits, lm=lm, unknown_penalty=0, backend=backend, **options)
+    exists = np.isfinite(np.asarray(found.scores))
+    labels = np.asarray(found.labels)[exists]
+    expected = lm.score(labels) - ctc_loss(logits[None], labels)
+    np.testing.assert_allclose(np.asarray(found.scores)[exists], expected, 1e-5)
+    assert len(labels) == 189
 
 
 def test_hotwords_read_phrases_as_encode_does():

@@ -118,9 +118,10 @@ def test_other_files_are_refused_by_name(saved, change, message):
         NgramModel.load(saved[1])
 
 
-def test_wild_links_stay_in_bounds(saved):
+def test_wild_links_stay_in_bounds(saved, kernels):
     """The sanitizers, which run this too, are what would see a stray read."""
     _, path = saved
+    backend = "host" if kernels == "jax" else "native"
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(4, 12, len(VOCABULARY))).astype(np.float32)
 
@@ -135,5 +136,5 @@ def test_wild_links_stay_in_bounds(saved):
     for _ in range(10):
         rewrite(path, scramble)
         lm = NgramModel.load(path)
-        assert np.isfinite(beam_search(logits, lm=lm).scores).all()
-        assert np.isfinite(lm.score(VOCABULARY.encode(SENTENCES))).all()
+        assert np.isfinite(beam_search(logits, lm=lm, backend=backend).scores).all()
+        assert np.isfinite(lm.score(VOCABULARY.encode(SENTENCES), backend=backend)).all()
