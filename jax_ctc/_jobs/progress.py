@@ -1,6 +1,5 @@
 """A progress bar for the jobs that turn out to need one."""
 
-import importlib.util
 import operator
 import time
 from collections.abc import Iterable, Iterator
@@ -17,9 +16,17 @@ def with_progress(items: Iterable[_Item], description: str, unit: str) -> Iterat
     """
     total, remaining = operator.length_hint(items) or None, iter(items)
     deadline = time.monotonic() + _PATIENCE
-    for done, item in enumerate(remaining, 1):
+    done = 0
+    for item in remaining:
         yield item
-        if time.monotonic() > deadline and importlib.util.find_spec("tqdm"):
-            from tqdm.auto import tqdm
-
-            yield from tqdm(remaining, description, total, leave=False, unit=unit, initial=done)
+        done += 1
+        if time.monotonic() > deadline:
+            break
+    else:
+        return
+    try:
+        from tqdm.auto import tqdm
+    except ModuleNotFoundError:
+        yield from remaining
+    else:
+        yield from tqdm(remaining, description, total, leave=False, unit=unit, initial=done)
