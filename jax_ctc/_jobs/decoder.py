@@ -204,7 +204,7 @@ class Decoder:
         result, _ = self._search(clip, name=name)
         vocabulary, transcripts = self.vocabulary, []
         for rank, score in enumerate(result.scores.tolist()):
-            if rank == 0 or score > -np.inf:
+            if score > -np.inf:
                 labels = result.labels[rank, : result.lengths[rank]]
                 text = vocabulary._text(vocabulary._written.take(labels).tolist())
                 words = functools.partial(_words, vocabulary, result, rank, self._seconds_per_frame)

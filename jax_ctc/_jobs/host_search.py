@@ -38,7 +38,13 @@ class HostSearch:
         results = prefix_search_on_host(
             logits, self._settings[finish], tables, *state, options=self.options
         )
-        if math.isnan(results[0].scores[0]):
+        score = results[0].scores[0]
+        if score == -np.inf:
+            raise ValueError(
+                f"No text of known words fits `{name}`, since a frame rules out the blank. Use a "
+                "finite `unknown_penalty`."
+            )
+        if math.isnan(score):
             raise ValueError(_why_unusable(logits, name))
         return results
 

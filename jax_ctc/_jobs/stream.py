@@ -90,7 +90,7 @@ class Stream:
         rows = [
             _tokens(result, rank, length)
             for rank, length in enumerate(lengths)
-            if rank == 0 or scores[rank] > -np.inf
+            if scores[rank] > -np.inf
         ]
         for token in rows[0][:final]:
             self._settle(token)

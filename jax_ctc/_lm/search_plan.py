@@ -112,6 +112,12 @@ def plan_search(
         for name, value in chosen.items()
         if value is not None
     }
+    penalty = given.get("unknown_penalty", 0.0)
+    if options.beam_width == 1 and _checks.is_concrete(penalty) and np.isinf(penalty).any():
+        raise ValueError(
+            "`unknown_penalty=inf` needs a `beam_width` of 2 or more: a lone prefix could be left "
+            "inside a word that it cannot finish."
+        )
     return SearchPlan(given, lm, hotwords, texts, options._replace(history=history))
 
 

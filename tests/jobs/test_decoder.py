@@ -132,6 +132,13 @@ def test_a_refused_chunk_costs_a_stream_nothing():
     assert stream.push(spoken("c")).text == "abc"
 
 
+def test_a_clip_that_no_known_words_fit_is_refused(lm):
+    only_c_then_b = np.where(np.eye(5)[[4, 3]], 0, -np.inf)
+    assert Decoder(LETTERS, lm=lm).decode(only_c_then_b).text == "cb"
+    with pytest.raises(ValueError, match="No text of known words fits `logits`"):
+        Decoder(LETTERS, lm=lm, unknown_penalty=np.inf).decode(only_c_then_b)
+
+
 def test_alternatives_differ_as_text():
     logits = np.log(np.float32([[1e-9, 0.1, 0.6, 0.3, 1e-9], [0.55, 0.45, 1e-9, 1e-9, 1e-9]]))
     best = Decoder(LETTERS, num_hypotheses=3).decode(logits)
@@ -211,6 +218,7 @@ def test_bad_logits_are_refused_by_name(logits, error, message):
         ({"lm": "model.arpa"}, TypeError, "NgramModel.from_arpa"),
         ({"hotwords": "cab"}, TypeError, "list of strings"),
         ({"seconds_per_frame": 0}, ValueError, "must be positive"),
+        ({"beam_width": 1, "unknown_penalty": np.inf}, ValueError, "`beam_width` of 2 or more"),
         ({"history": 0}, ValueError, "`history` is 0"),
         ({"blank_id": 1}, TypeError, "belongs to the vocabulary"),
         ({"alpha": 0.5}, TypeError, "`alpha` is not an option"),

@@ -322,6 +322,8 @@ def test_a_forbidden_word_does_not_cost_the_others(search, tmp_path, thresholds)
     logits = np.stack([spoken(vocabulary, text, 40) for text in ("bad dec", "eee bad")])
     result = search(logits, beam_width=2, **options, **thresholds)
     assert vocabulary.decode(result) == [["bad"], ["bad"]]
+    lone = jax.jit(lambda x: search(logits, beam_width=1, lm=options["lm"], unknown_penalty=x))
+    assert np.isnan(lone(np.inf).scores).all()
 
 
 def test_corrupt_tables_cannot_read_out_of_bounds(search, tmp_path):

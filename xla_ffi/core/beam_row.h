@@ -59,7 +59,8 @@ class BeamRow {
   const BeamSettings settings;
 
   JAX_CTC_INLINE bool IsValid() const {
-    return problem.logits.HasValidLength(clip) && settings.IsValid();
+    const bool has_room = !ProtectsLeader() || problem.beam_width > 1;
+    return problem.logits.HasValidLength(clip) && settings.IsValid() && has_room;
   }
   JAX_CTC_INLINE int32_t Frames() const { return frames_; }
   JAX_CTC_INLINE float TokenFloor() const { return token_floor_; }
@@ -78,8 +79,7 @@ class BeamRow {
   // When unknown words are forbidden, every prefix could be left stranded in the middle of one. So
   // the `Leader` stays in the beam whatever its score, and the blank always counts.
   JAX_CTC_INLINE bool ProtectsLeader() const {
-    return settings.ForbidsUnknownWords() && problem.scorer.lm.IsPresent() &&
-           problem.beam_width > 1;
+    return settings.ForbidsUnknownWords() && problem.scorer.lm.IsPresent();
   }
 
   // The slot of the best prefix with which the stream could end, or 0 if there is none.
