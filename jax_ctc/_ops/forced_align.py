@@ -18,6 +18,7 @@ from jax_ctc._plain.batch import real_dtype
 from jax_ctc._plain.loss import LossOptions
 from jax_ctc._results import Alignment
 from jax_ctc._xla import (
+    CLIP,
     KERNEL,
     PLAIN,
     ROW,
@@ -114,14 +115,18 @@ _operation = Operation(
     platforms={"cpu": KERNEL, "cuda": KERNEL, "other": PLAIN},
     plain=plain.align,
 )
-_RESCORING = Signature(INPUTS | {"path": ROW}, _differentiable_results, rows_from="label_lengths")
+_RESCORING = Signature(
+    {"logits": CLIP, "logit_lengths": CLIP, "labels": ROW, "path": ROW, "scores": ROW},
+    _differentiable_results,
+    rows_from="scores",
+)
 
 
 def _align_jvp(inputs: Any, directions: Any, *, options: LossOptions, backend: str) -> Any:
     result = Alignment(*_operation(*inputs, options=options, backend=backend))
     _, (scores, confidences) = jax.jvp(
         lambda logits: _RESCORING.map_clips(
-            plain.rescore, logits, *inputs[1:], result.path, options=options
+            plain.rescore, logits, *inputs[1:3], result.path, result.scores, options=options
         ),
         (inputs[0],),
         (ad.instantiate_zeros(directions[0]),),

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jax_ctc import _checks
 from jax_ctc._checks import Backend
 from jax_ctc._guards import unguarded
-from jax_ctc._plain.batch import is_valid_length
+from jax_ctc._plain.batch import is_valid_length, nan_derivatives
 from jax_ctc._xla.sharding import automatically_sharded, merge_specs, mesh_of
 
 
@@ -138,7 +138,10 @@ def _convolve_row(
     dtype = jnp.result_type(*jax.tree.leaves((row, kernel, pad_values)))
     row, kernel, frames = row.astype(dtype), kernel.astype(dtype), row.shape[0]
     if length is not None:
-        row = jnp.where(jnp.arange(frames)[:, None] < length, row, 0)
+        valid = is_valid_length(length, frames)
+        # A bad length does not say what is padding. NaN would reach the kernel's gradient.
+        counts = jnp.where(valid, jnp.arange(frames)[:, None] < length, jnp.isfinite(row))
+        row = jnp.where(counts, row, 0)
     low, high = -window.start, window.start + window.size - 1  # Negative padding crops.
     if pad_values is not None:
         before, after = jnp.split(pad_values.astype(dtype), [window.before])
@@ -147,11 +150,17 @@ def _convolve_row(
         end = window.before + (frames if length is None else length)
         row = lax.dynamic_update_slice_in_dim(row, after, end, axis=0)
         low, high = low - window.before, high - window.after
+    if window.stride > 1 and jax.export.is_symbolic_dim(frames):
+        # JAX cannot transpose a convolution that may leave frames over, so pad to fit exactly.
+        left_over = frames - 1 - (frames - 1) // window.stride * window.stride
+        row = lax.pad(row, jnp.zeros((), dtype), [(low, high - left_over, 0), (0, 0, 0)])
+        low = high = 0
     (outputs,) = lax.conv_general_dilated(
         row[None], kernel, [window.stride], [(low, high)], dimension_numbers=("NWC", "WIO", "NWC")
     )
     if length is None:
         return outputs, jnp.int32(outputs.shape[0])
-    valid, count = is_valid_length(length, frames), -(-length // window.stride)
-    outputs = jnp.where(jnp.arange(outputs.shape[0])[:, None] < count, outputs, 0)
-    return jnp.where(valid, outputs, jnp.nan), jnp.where(valid, count, -1)
+    count = -(-length // window.stride)
+    outputs = jnp.where(~valid | (jnp.arange(outputs.shape[0])[:, None] < count), outputs, 0)
+    nan_if_invalid = jnp.where(valid, 0, jnp.nan).astype(dtype)
+    return nan_derivatives(~valid, outputs) + nan_if_invalid, jnp.where(valid, count, -1)

@@ -27,6 +27,20 @@ def is_valid_row(labels: Array, length: Array, classes: int, blank_id: int) -> A
     return is_valid_length(length, labels.size) & jnp.all(is_label | padding)
 
 
+def nan_derivatives(is_bad: Array, values: Array) -> Array:
+    """For a bad row, turns values, tangents and cotangents that are not 0 into NaN.
+
+    That is the loss's rule: training sees a bad row, unless it is masked out. A `where` would drop
+    the cotangent, and a product with NaN would spoil a mask's zeros. Solving the identity is how
+    JAX lets one function act on all three.
+    """
+
+    def spoil(_: object, x: Array) -> Array:
+        return jnp.where(is_bad & (x != 0), jnp.nan, x)
+
+    return lax.custom_linear_solve(lambda x: x, values, spoil, symmetric=True)
+
+
 def widen(logits: Array) -> Array:
     """To `real_dtype`. XLA may skip an earlier narrowing for some uses, so it is done again."""
     wide = logits.astype(real_dtype(logits.dtype))

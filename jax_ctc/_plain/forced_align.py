@@ -37,19 +37,24 @@ def align(
 
 
 def rescore(
-    options: LossOptions, logits: Array, _: Array, labels: Array, __: Array, paths: Array
+    options: LossOptions, logits: Array, length: Array, labels: Array, paths: Array, scores: Array
 ) -> list[Array]:
-    """The scores and confidences of given paths, as a differentiable function of the logits."""
+    """A function of the logits with the derivatives of given paths' scores and confidences."""
+    frames = logits.shape[0]
+    live = (jnp.arange(frames) < length) | ~batch.is_valid_length(length, frames)
+    # A row that scores NaN has no path, and takes its derivative from all its frames.
+    all_frames = jnp.where(live[:, None], batch.widen(logits), 0).sum()
     # NaN must not enter the arithmetic, where even a zero cotangent would not remove it.
     logits = jnp.where(jnp.any(paths >= 0, axis=0)[:, None], logits, 0)
     logits = batch.as_rounded(batch.widen(logits))
     log_probs = jax.nn.log_softmax(logits) if options.normalize else logits
 
-    def rescore_row(path: Array) -> list[Array]:
+    def rescore_row(path: Array, is_bad: Array) -> list[Array]:
         result = _summarize(options, path, _along(path, log_probs), labels.shape[-1])
-        return [result.scores, result.confidences]
+        score = batch.nan_derivatives(is_bad, jnp.where(is_bad, all_frames, result.scores))
+        return [score, result.confidences]
 
-    return jax.vmap(rescore_row)(paths)
+    return jax.vmap(rescore_row)(paths, jnp.isnan(scores))
 
 
 def _along(path: Array, values: Array) -> Array:

@@ -129,3 +129,23 @@ def test_an_hour_aligns_exactly_in_under_a_gigabyte(monkeypatch, platform):
     run = subprocess.run([sys.executable, "-c", AN_HOUR], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert platform == "cuda" or int(run.stdout) * 1024 < 1e9  # A GPU's libraries alone take more.
+
+
+def test_a_nan_score_has_a_nan_gradient_unless_it_is_masked(backend):
+    logits = np.zeros((4, 3, 2), np.float32)
+    logits[0, 1, 1] = np.inf
+    # An overflow, a bad label, an impossible row and a good one.
+    labels, frames = np.int32([[1], [5], [1], [1]]), np.int32([2, 2, 0, 1])
+
+    @jax.jit
+    def gradient(labels, cotangent):
+        _, pull_back = jax.vjp(
+            lambda x: forced_align(x, labels, frames, backend=backend).scores, logits
+        )
+        return pull_back(cotangent)[0]
+
+    expected = np.zeros_like(logits)
+    expected[3, 0] = -0.5, 0.5
+    np.testing.assert_allclose(gradient(labels, np.float32([0, 0, 1, 1])), expected)
+    expected[:2, :2] = np.nan
+    np.testing.assert_allclose(gradient(labels, np.ones(4, np.float32)), expected)

@@ -1,5 +1,6 @@
 import functools
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -107,6 +108,39 @@ def test_a_traced_bad_length_gives_nan():
     outputs, lengths = jax.jit(sequence_conv)(np.ones((3, 2, 1)), np.ones((1, 1, 1)), [3, -1, 1])
     np.testing.assert_array_equal(outputs[..., 0], [[np.nan] * 2, [np.nan] * 2, [1, 0]])
     assert lengths.tolist() == [-1, -1, 1]
+
+
+@pytest.mark.parametrize("bad_length", [-1, 4])
+def test_a_bad_row_spoils_the_gradient_unless_it_is_masked(bad_length):
+    inputs = np.float32([[1, 2, np.nan], [3, 4, np.nan]])[..., None]
+
+    @jax.jit
+    def gradients(lengths, cotangent):
+        _, pull_back = jax.vjp(
+            lambda *layer: sequence_conv(*layer, lengths)[0], inputs, jnp.full((1, 1, 1), 5.0)
+        )
+        return pull_back(jnp.broadcast_to(cotangent[:, None, None], inputs.shape))
+
+    lengths = np.int32([bad_length, 2])
+    by_input, by_weight = gradients(lengths, np.float32([1, 1]))
+    np.testing.assert_array_equal(by_input[..., 0], [[np.nan, np.nan, 0], [5, 5, 0]])
+    assert np.isnan(by_weight).all()
+    by_input, by_weight = gradients(lengths, np.float32([0, 1]))
+    np.testing.assert_array_equal(by_input[..., 0], [[0, 0, 0], [5, 5, 0]])
+    assert by_weight.item() == 3 + 4
+
+
+@pytest.mark.parametrize(("start", "stride"), [(-1, 2), (-4, 3), (2, 4)])
+def test_an_exported_gradient_takes_any_number_of_frames(start, stride):
+    rng = np.random.default_rng(0)
+    kernel = rng.normal(size=(3, 2, 1)).astype(np.float32)
+    convolve = functools.partial(sequence_conv, context_start=start, context_stride=stride)
+    run = jax.jit(jax.value_and_grad(lambda *layer: (convolve(*layer)[0] ** 2).sum(), (0, 1)))
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("t, 2"), np.float32)
+    exported = jax.export.export(run)(spec, kernel)
+    for frames in (1, 6, 7):
+        inputs = rng.normal(size=(frames, 2)).astype(np.float32)
+        chex.assert_trees_all_close(exported.call(inputs, kernel), run(inputs, kernel), atol=1e-5)
 
 
 @pytest.mark.parametrize(

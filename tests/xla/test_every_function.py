@@ -65,7 +65,7 @@ ARRAY_FUNCTIONS = {
     "sequence_conv": (
         functools.partial(jax_ctc.sequence_conv, pad_values=KERNEL[0, :1], context_stride=2),
         (LOGITS, KERNEL, FRAMES),
-        ("b, _, _", None, "b"),  # JAX cannot transpose a strided convolution of symbolic length.
+        ("b, t, _", None, "b"),
     ),
 }
 PADDED = (TIME_MAJOR, LABELS, FRAMES, COUNTS), ("t, b, _", "b, u", "b", "b")
