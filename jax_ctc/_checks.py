@@ -288,7 +288,13 @@ def checkable(*arrays: Any) -> list[Any]:
     """The arrays in a form whose values `reject` can check, or nothing if there is none."""
     if all(map(is_concrete, arrays)):
         return [np.asarray(array) for array in arrays]
-    return [jnp.asarray(array) for array in arrays] if _checks_traced_values.value else []
+    return [_whole(jnp.asarray(array)) for array in arrays] if _checks_traced_values.value else []
+
+
+def _whole(array: Array) -> Array:
+    """On an explicit mesh, only a replicated array can be indexed at its first bad value."""
+    mesh = jax.typeof(array).sharding.mesh
+    return jax.reshard(array, jax.NamedSharding(mesh, jax.P())) if mesh.explicit_axes else array
 
 
 def reject(bad: Any, values: Any, message: str) -> None:

@@ -1,16 +1,41 @@
-"""The named tuples that decoding, alignment and scoring return."""
+"""The named tuples that decoding, alignment and scoring return, and how exports store types."""
 
-from typing import NamedTuple, TypeVar
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 from jax import Array
 
-_Tuple = TypeVar("_Tuple", bound=type)
+_Class = TypeVar("_Class", bound=type)
 
 
-def exportable(cls: _Tuple) -> _Tuple:
+def exportable(cls: _Class) -> _Class:
     """Lets a serialised `jax.export` take or return a named tuple. The file stores its name."""
     jax.export.register_namedtuple_serialization(cls, serialized_name=f"jax_ctc.{cls.__name__}")
+    return cls
+
+
+def exportable_dataclass(
+    cls: _Class,
+    to_json: Callable[[Any], dict[str, Any]] | None = None,
+    from_json: Callable[[dict[str, Any]], Any] | None = None,
+) -> _Class:
+    """`exportable` for a dataclass that is a pytree. Its static fields are stored as JSON.
+
+    `to_json` and `from_json` convert those that are not numbers, strings or flat tuples.
+    """
+
+    def restore(data: bytes) -> tuple[Any, ...]:
+        fields = json.loads(data, object_hook=from_json)
+        return tuple(tuple(field) if isinstance(field, list) else field for field in fields)
+
+    jax.export.register_pytree_node_serialization(
+        cls,
+        serialized_name=f"jax_ctc.{cls.__name__}",
+        serialize_auxdata=lambda fields: json.dumps(fields, default=to_json).encode(),
+        deserialize_auxdata=restore,
+    )
     return cls
 
 

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -16,13 +15,14 @@ from jax_ctc import _checks
 from jax_ctc._guards import unguarded
 from jax_ctc._lm.search_plan import SearchPlan, check_beam_width, plan_search
 from jax_ctc._ops.prefix_search import prefix_search, state_words
-from jax_ctc._results import Hypotheses
+from jax_ctc._results import Hypotheses, exportable_dataclass
 
 MAX_HISTORY = 2**24
 _HISTORY_PER_SLOT = 16
 _LEAST_DEFAULT_HISTORY = 256
 
 
+@exportable_dataclass
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class BeamState:
@@ -62,15 +62,6 @@ class BeamState:
         history = check_history(history, width)
         batch = batch_shape if isinstance(batch_shape, tuple | list) else (batch_shape,)
         return cls(jnp.zeros((*batch, state_words(width, history)), jnp.uint32), width, history)
-
-
-jax.export.register_pytree_node_serialization(
-    BeamState,
-    serialized_name="jax_ctc.BeamState",
-    serialize_auxdata=lambda sizes: np.array(sizes, "<i4").tobytes(),
-    deserialize_auxdata=lambda data: tuple(np.frombuffer(data, "<i4").tolist()),
-    from_children=lambda sizes, children: BeamState(children[0], *sizes),
-)
 
 
 def check_history(history: Any, beam_width: int) -> int:

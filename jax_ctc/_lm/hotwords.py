@@ -13,7 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_ctc._guards import unguarded
 from jax_ctc._lm.class_spellings import BOUNDARY, Alphabet, code_points
+from jax_ctc._lm.model_file import exportable_model
 from jax_ctc._lm.trie import Trie
 from jax_ctc._text.characters import IDEOGRAPHS, is_punctuation, is_unspaced
 from jax_ctc._text.vocabulary import Vocabulary, check_vocabulary
@@ -22,6 +24,7 @@ _IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
 _FINAL_JAMO = frozenset(map(chr, range(0x11A8, 0x1200)))  # They end Korean syllables.
 
 
+@exportable_model
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Hotwords:
@@ -42,6 +45,7 @@ class Hotwords:
     vocabulary: Vocabulary = dataclasses.field(metadata={"static": True}, repr=False)
 
     @classmethod
+    @unguarded
     def from_phrases(
         cls, phrases: Iterable[str] | Mapping[str, float], vocabulary: Vocabulary
     ) -> Hotwords:

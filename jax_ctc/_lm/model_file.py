@@ -9,12 +9,13 @@ import os
 import secrets
 import shutil
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
 from jax_ctc._lm import lexicon
 from jax_ctc._lm.ngram_table import COLUMNS, MARKERS, unigram_scores
+from jax_ctc._results import exportable_dataclass
 from jax_ctc._text.characters import from_bytes, to_bytes
 from jax_ctc._text.extra import text_extra
 from jax_ctc._text.pieces import BYTE_LETTERS, Convention, Layout
@@ -25,6 +26,7 @@ FORMAT = "jax_ctc.NgramModel"
 VERSION = 1
 
 _LARGEST_SCORE = 1e30
+_Model = TypeVar("_Model", bound=type)
 
 
 class StoredModel(NamedTuple):
@@ -47,9 +49,8 @@ def write_model(path: str | os.PathLike[str], model: StoredModel) -> None:
     with text_extra("Saving a model"):
         from safetensors.numpy import save_file
 
-    tokens, blank, convention, tokenizer = model.vocabulary._parts
     tensors = {name: getattr(model, name) for name in ("ngrams", "words", "lexicon", "spellings")}
-    if tokenizer:
+    if tokenizer := model.vocabulary._tokenizer:
         tensors["tokenizer"] = np.frombuffer(tokenizer.data, np.uint8)
     tensors = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
     description = json.dumps(
@@ -57,13 +58,7 @@ def write_model(path: str | os.PathLike[str], model: StoredModel) -> None:
             "counts": model.counts,
             "unit": model.unit,
             "tables_version": lexicon.TABLES_VERSION,
-            "tokens": tokens,
-            "blank_id": blank,
-            "word_delimiter": convention.delimiter,
-            "layout": convention.layout,
-            "byte_letters": convention.byte_letters,
-            "silent": convention.silent,
-            "tokenizer": tokenizer and tokenizer.library,
+            **_describe_vocabulary(model.vocabulary),
         }
     )
     metadata = {"format": FORMAT, "version": str(VERSION), "model": description}
@@ -176,6 +171,19 @@ def _is_bounded(scores: np.ndarray) -> bool:
     return bool(scores.min() > -_LARGEST_SCORE and scores.max() < _LARGEST_SCORE)
 
 
+def _describe_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:
+    tokens, blank, convention, tokenizer = vocabulary._parts
+    return {
+        "tokens": tokens,
+        "blank_id": blank,
+        "word_delimiter": convention.delimiter,
+        "layout": convention.layout,
+        "byte_letters": convention.byte_letters,
+        "silent": convention.silent,
+        "tokenizer": tokenizer and tokenizer.library,
+    }
+
+
 def _restore_vocabulary(description: dict[str, Any], tensors: dict[str, np.ndarray]) -> Vocabulary:
     tokens, blank = tuple(description["tokens"]), description["blank_id"]
     convention = Convention(
@@ -198,3 +206,17 @@ def _restore_vocabulary(description: dict[str, Any], tensors: dict[str, np.ndarr
     )
     tokenizer = Tokenizer(library, tensors["tokenizer"].tobytes()) if library else None
     return Vocabulary._from_parts(tokens, blank, convention, tokenizer)
+
+
+def exportable_model(cls: _Model) -> _Model:
+    """Lets a serialised `jax.export` take a model, whose vocabulary it describes as a file does."""
+
+    def to_json(vocabulary: Vocabulary) -> dict[str, Any]:
+        data = vocabulary._tokenizer.data if vocabulary._tokenizer else b""
+        return _describe_vocabulary(vocabulary) | {"tokenizer_data": data.hex()}
+
+    def from_json(description: dict[str, Any]) -> Vocabulary:
+        data = np.frombuffer(bytes.fromhex(description["tokenizer_data"]), np.uint8)
+        return _restore_vocabulary(description, {"tokenizer": data})
+
+    return exportable_dataclass(cls, to_json, from_json)

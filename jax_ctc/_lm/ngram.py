@@ -12,8 +12,15 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._guards import unguarded
 from jax_ctc._lm.lexicon import Lexicon, Unit, from_nemo_codes
-from jax_ctc._lm.model_file import StoredModel, pack_words, read_model, write_model
+from jax_ctc._lm.model_file import (
+    StoredModel,
+    exportable_model,
+    pack_words,
+    read_model,
+    write_model,
+)
 from jax_ctc._lm.ngram_table import unigram_scores
 from jax_ctc._ops.lm_score import lm_score
 from jax_ctc._results import Hypotheses
@@ -22,6 +29,7 @@ from jax_ctc._text.vocabulary import Vocabulary, check_vocabulary
 _RULED_OUT = -98 * math.log(10)  # Toolkits write -99 or -100 for a word that cannot occur.
 
 
+@exportable_model
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class NgramModel:
@@ -112,6 +120,7 @@ class NgramModel:
             StoredModel(table, pack_words(words), *tables, counts, unit, vocabulary)
         )
 
+    @unguarded
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model and its vocabulary as one safetensors file, which `load` opens quickly.
 
@@ -144,6 +153,7 @@ class NgramModel:
             vocabulary=stored.vocabulary,
         )
 
+    @unguarded
     def score(
         self,
         labels: ArrayLike,
