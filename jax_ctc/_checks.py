@@ -22,7 +22,8 @@ _INT32 = np.iinfo(np.int32)
 _checks_traced_values = jax.make_user_context(default_value=False)
 
 Backend = Literal["auto", "native", "jax"]
-_BACKENDS = get_args(Backend)
+KernelBackend = Literal["auto", "native", "host"]  # For an operation with no plain-JAX form.
+_BACKENDS, _KERNEL_BACKENDS = get_args(Backend), get_args(KernelBackend)
 
 
 @contextlib.contextmanager
@@ -54,8 +55,7 @@ def check_backend(backend: str) -> str:
 
 
 def check_kernel_backend(backend: str) -> str:
-    """For an operation that has no plain-JAX form."""
-    if backend not in ("auto", "native", "host"):
+    if backend not in _KERNEL_BACKENDS:
         raise ValueError(f'`backend` is {backend!r}; use "auto", "native" or "host".')
     return backend
 

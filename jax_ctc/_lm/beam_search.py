@@ -1,13 +1,13 @@
 """Prefix beam search, with an optional n-gram language model and hotwords."""
 
 import functools
-from typing import Literal
 
 import jax
 from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._checks import KernelBackend
 from jax_ctc._guards import unguarded
 from jax_ctc._lm.hotwords import Hotwords
 from jax_ctc._lm.ngram import NgramModel
@@ -35,7 +35,7 @@ def beam_search(
     token_threshold: ArrayLike | None = None,
     beam_threshold: ArrayLike | None = None,
     max_tokens: int | None = None,
-    backend: Literal["auto", "native", "host"] = "auto",
+    backend: KernelBackend = "auto",
 ) -> Hypotheses:
     """Finds the most probable label sequences, summing over each one's alignments.
 

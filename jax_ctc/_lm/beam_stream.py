@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._checks import KernelBackend
 from jax_ctc._guards import unguarded
 from jax_ctc._lm.search_plan import SearchPlan, check_beam_width, plan_search
 from jax_ctc._ops.prefix_search import prefix_search, state_words
@@ -81,7 +82,7 @@ def beam_search_step(
     *,
     reset: ArrayLike = False,
     finish: ArrayLike = False,
-    backend: Literal["auto", "native", "host"] = "auto",
+    backend: KernelBackend = "auto",
     **options: Any,
 ) -> tuple[BeamState, Hypotheses, Array]:
     """Moves a batch of streams on by one chunk each.

@@ -12,6 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
+from jax_ctc._checks import KernelBackend
 from jax_ctc._guards import unguarded
 from jax_ctc._lm.lexicon import Lexicon, Unit, from_nemo_codes
 from jax_ctc._lm.model_file import (
@@ -159,7 +160,7 @@ class NgramModel:
         labels: ArrayLike,
         label_lengths: ArrayLike | None = None,
         *,
-        backend: Literal["auto", "native", "host"] = "auto",
+        backend: KernelBackend = "auto",
     ) -> jax.Array:
         """Returns the natural log-probability of each row as a sentence, from `<s>` to `</s>`.
 

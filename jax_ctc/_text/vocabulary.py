@@ -227,6 +227,7 @@ class Vocabulary:
             rows.append(row)
         return label_rows.padded(rows, width)
 
+    @unguarded
     def decode(self, labels: Hypotheses | Alignment | ArrayLike) -> Any:
         """Turns labels into text.
 
@@ -245,6 +246,7 @@ class Vocabulary:
         written = label_rows.cut(self._written[rows[counted]].tolist(), counted.sum(-1))
         return label_rows.nested([self._text(row) for row in written], rows.shape[:-1])
 
+    @unguarded
     def words(
         self, result: Alignment | Hypotheses, *, seconds_per_frame: float | None = None
     ) -> Any:
@@ -332,6 +334,7 @@ class Vocabulary:
             label_rows.checked(np.where(counted, np.asarray(rows), -1), self.tokens, self.blank_id)
         return hash_words(self._hash_tables, rows, lengths)
 
+    @unguarded
     def word_error_rate(self, hypotheses: Transcripts, references: Transcripts) -> float:
         """Returns the word edits of a whole corpus divided by its number of reference words.
 
@@ -356,6 +359,7 @@ class Vocabulary:
         split = functools.partial(error_rates.words_of, unspaced=self.word_delimiter is None)
         return error_rates.error_rate(*(list(map(split, texts)) for texts, _ in sides))
 
+    @unguarded
     def character_error_rate(self, hypotheses: Transcripts, references: Transcripts) -> float:
         """Like `word_error_rate`, over characters. A space counts as one, and so does `<unk>`."""
         sides = [self._transcripts(side) for side in (hypotheses, references)]

@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jax_ctc._plain.edit_distance import TOKEN_LIMIT
 from jax_ctc._text import characters
 from jax_ctc._text.pieces import Piece
 from jax_ctc._text.words import Edges, find_word_starts
 from jax_ctc._xla.sharding import automatically_sharded
 
-_INVALID_ID = 2**31 - 1  # `edit_distance` refuses it.
+_INVALID_ID = TOKEN_LIMIT  # `edit_distance` refuses it.
 _HASH_BASE = 0x9E3779B1
 
 
@@ -74,10 +75,7 @@ def _hash_row(tables: HashTables, labels: Array, length: Array) -> Array:
     row = Edges(*(jnp.take(flags, labels, mode="clip") for flags in tables.edges))
     starts = find_word_starts(row, jnp, lambda values: lax.cummax(values, values.ndim - 1))
     factors, terms = jnp.take(tables.hashes, labels, axis=1, mode="clip")
-    _, running = lax.associative_scan(
-        lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]),
-        (jnp.where(starts, np.uint32(0), factors), terms),
-    )
+    running = _running_hashes(jnp.where(starts, np.uint32(0), factors), terms)
     ids = (running % np.uint32(_INVALID_ID)).astype(jnp.int32)
     # A word's hash is complete just before the next word starts, or at the end of the row.
     counts = jnp.cumsum(starts, dtype=jnp.int32)
@@ -87,3 +85,11 @@ def _hash_row(tables: HashTables, labels: Array, length: Array) -> Array:
     )
     is_valid = (labels < classes).all() & (length >= 0) & (length <= width)
     return jnp.where(is_valid, words, _INVALID_ID)
+
+
+def _running_hashes(factors: Array, terms: Array) -> Array:
+    """Each value of `h = h * factor + term`, from `h = 0`."""
+    steps = factors, terms
+    if jax.export.is_symbolic_dim(terms.size):  # The faster scan needs a fixed size.
+        return lax.scan(lambda h, step: (h * step[0] + step[1],) * 2, 0 * terms[0], steps)[1]
+    return lax.associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), steps)[1]

@@ -26,9 +26,9 @@ class CustomCall(NamedTuple):
     def whole(self, ctx: Any, values: Sequence[Any]) -> list[Any]:
         """A call that XLA will not split between devices.
 
-        A time-major array travels under its batch-major shape with its elements left in their
-        order, so that the caller's transposition cancels. XLA's CPU backend would copy it for a
-        layout.
+        Time-major logits were transposed by the caller. They are transposed back, which XLA
+        cancels, and reshaped to the batch-major shape that the handler expects. Asking for a
+        layout, as `partitionable` does, would make XLA's CPU backend copy them.
         """
 
         def convert(function: Callable[[Array], Array], value: Any) -> Any:
@@ -39,9 +39,9 @@ class CustomCall(NamedTuple):
             return lowering(ctx.replace(avals_in=types, avals_out=types), value)[0]
 
         logits, *rest = values
-        results = self._emit(ctx, [convert(_store, logits), *rest])
+        results = self._emit(ctx, [convert(_to_time_major_order, logits), *rest])
         pairs = zip(results, self.like_logits, strict=True)
-        return [convert(_load, x) if like else x for x, like in pairs]
+        return [convert(_from_time_major_order, x) if like else x for x, like in pairs]
 
     def partitionable(self, ctx: Any, values: Sequence[Any], batch_rank: int) -> list[Any]:
         """A call that XLA may split along its batch axes, which must then really lead."""
@@ -64,10 +64,10 @@ class CustomCall(NamedTuple):
         return list(lowering(ctx, *values, **self.options._asdict()))
 
 
-def _store(logits: Array) -> Array:
+def _to_time_major_order(logits: Array) -> Array:
     return jnp.moveaxis(logits, -2, 0).reshape(logits.shape)
 
 
-def _load(stored: Array) -> Array:
+def _from_time_major_order(stored: Array) -> Array:
     *batch, frames, classes = stored.shape
     return jnp.moveaxis(stored.reshape(frames, *batch, classes), 0, -2)

@@ -54,16 +54,18 @@ class Operation:
         self.primitive = jax.extend.core.Primitive(f"ctc_{name}")
         self.primitive.multiple_results = True
         jitted = jax.jit(self.primitive.bind, static_argnames=("options", "backend"))
+        # An eager call compiles, even under `disable_jit`, where it would call itself forever.
         self.primitive.def_impl(jax.disable_jit(False)(jitted))
         self.primitive.def_abstract_eval(self._types)
         batching.fancy_primitive_batchers[self.primitive] = self._batch
+        # JAX would reuse a lowered callback, and on a TPU each needs a channel of its own.
+        cacheable = HOST not in platforms.values()
         for platform in platforms:
             mlir.register_lowering(
                 self.primitive,
                 functools.partial(self._lower, platform),
                 platform=None if platform == "other" else platform,
-                cacheable=HOST
-                not in platforms.values(),  # Each TPU callback needs its own channel.
+                cacheable=cacheable,
             )
 
     def __call__(self, *operands: Array, options: Any, backend: str = "auto") -> list[Array]:
@@ -109,7 +111,8 @@ class Operation:
             return self._call_for_each(axis, operands, dims, **params), [0] * len(results)
         new_axis: dict[Kind, int | None] = {CLIP: 0, ROW: 0, SHARED: None}
         if mapped == {ROW} and not self.signature.sums_rows:
-            # Not a batch axis of size 1 on the logits: sharding one gives wrong values.
+            # The rows share their clip. Giving the logits a new axis of size 1 would do that too,
+            # but XLA computes wrong values when it shards such an axis.
             new_axis |= {CLIP: None, ROW: len(self.signature.batch_shapes(unmapped)[CLIP])}
 
         def place(x: Array, dim: int | None, destination: int | None) -> Array:

@@ -85,10 +85,15 @@ def may_be_partitioned(ctx: Any) -> bool:
 def partitioning_attributes(
     operands: Sequence[ShapedArray], results: Sequence[ShapedArray], batch_rank: int
 ) -> dict[str, Any]:
-    """Lets XLA split a custom call along its batch axes. It needs both of these to do so."""
+    """The two attributes that XLA needs to split a custom call along its batch axes.
+
+    Shardy's rule reads like an einsum, with a letter (a "factor") for each axis. All the arrays
+    share the batch's letters. It lists their sizes, so a symbolic shape can have no rule.
+    """
     sizes = list(operands[0].shape[:batch_rank])
 
     def factor(index: int) -> str:
+        """Shardy's names run from i to z, and then z_1, z_2 and so on."""
         return chr(ord("i") + index) if index < 18 else f"z_{index - 17}"
 
     def factors(array: ShapedArray) -> str:

@@ -6,10 +6,11 @@ import jax
 import numpy as np
 import pytest
 from devices import four_devices
+from jax.experimental import checkify
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
-from jax_ctc import edit_distance, sequence_conv
+from jax_ctc import Vocabulary, debug_checks, edit_distance, sequence_conv
 from jax_ctc._ops.greedy_decode import GreedyOptions, decode
 from jax_ctc.compat import tensorflow, warpctc
 
@@ -83,3 +84,21 @@ def test_adapters_join_the_rows_of_an_explicit_mesh():
     with jax.set_mesh(mesh(AxisType.Explicit)):
         results = run(*jax.device_put(arguments, P("batch")))
     assert_close(results, run(*arguments))
+
+
+def test_word_ids_stay_on_an_explicit_mesh():
+    vocabulary, labels = Vocabulary("-|abc"), problem()[0][4]
+    with jax.set_mesh(mesh(AxisType.Explicit)):
+        ids = vocabulary.word_ids(jax.device_put(labels, P("batch")))
+    assert ids.sharding.spec == P("batch", None)
+    np.testing.assert_array_equal(ids, vocabulary.word_ids(labels))
+
+
+@debug_checks()
+def test_checkify_names_a_bad_row_on_an_explicit_mesh():
+    tokens = np.int32([[1, 2], [3, 4], [-5, 6], [7, 8]])
+    with jax.set_mesh(mesh(AxisType.Explicit)):
+        tokens = jax.device_put(tokens, P("batch"))
+        error, edits = jax.jit(checkify.checkify(edit_distance))(tokens, tokens)
+    assert error.get().startswith("`hypotheses` holds -5 in row 2 at position 0")
+    assert edits.distance.tolist() == [0, 0, -1, 0]

@@ -5,10 +5,11 @@ import json
 import pickle
 import sys
 
+import jax
 import numpy as np
 import pytest
 
-from jax_ctc import Vocabulary
+from jax_ctc import Hotwords, Vocabulary
 
 WAV2VEC2 = {"|": 0, "a": 1, "b": 2, "[UNK]": 3, "[PAD]": 4}
 SENTENCES = ["the cat sat on the mat", "a cat and a hat", "that hat is thin"] * 5
@@ -129,6 +130,13 @@ def test_a_sentencepiece_model(folder, sentencepiece_model):
     folder(units_txt="".join(f"{token} {label}\n" for label, token in enumerate(tokens)))
     wenet = Vocabulary.from_file(path.parent)
     assert [tokens[c] for c in wenet.encode("that mat")] == theirs.encode("that mat", out_type=str)
+
+
+def test_an_export_keeps_the_tokenizer_of_its_model(folder, sentencepiece_model):
+    vocabulary = Vocabulary.from_file(folder(bpe_model=sentencepiece_model[0]), blank_id=-1)
+    hotwords = Hotwords.from_phrases([], vocabulary)
+    exported = jax.export.export(jax.jit(lambda model: model))(hotwords)
+    assert jax.export.deserialize(exported.serialize()).call(hotwords).vocabulary == vocabulary
 
 
 def test_a_tokenizer_json_splits_by_its_merges(folder):

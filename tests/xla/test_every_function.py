@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import pathlib
+import tempfile
 
 import chex
 import compat_forms as forms
@@ -9,6 +11,7 @@ import jax
 import numpy as np
 import oracle
 import pytest
+from beam_oracle import arpa_text, random_ngrams
 from jax.experimental import checkify
 
 import jax_ctc
@@ -23,6 +26,10 @@ FLAT, PACKED = forms.concatenated(LABELS, COUNTS), forms.packed(LOGITS, FRAMES)
 TIME_MAJOR = LOGITS.swapaxes(0, 1)
 GAPS = forms.paddings(FRAMES, 7)[:, ::-1]
 PATHS = LOGITS.argmax(-1)
+with tempfile.TemporaryDirectory() as folder:
+    arpa = pathlib.Path(folder, "model.arpa")
+    arpa.write_text(arpa_text(random_ngrams(0, ["ab", "c", "da"], 2)))
+    LM = jax_ctc.NgramModel.from_arpa(arpa, jax_ctc.Vocabulary("-|abcd"))
 GRAPH = jax_ctc.LabelGraph.from_arcs([(0, 1, 1), (1, 0, None), (1, 1, 2, -1.0)], [1])
 
 
@@ -73,6 +80,13 @@ LOD = paddle.LoDTensor("n, _", "b + 1")
 OTHERS = {
     "beam_search": (jax_ctc.beam_search, (LOGITS, FRAMES), ("b, t, _", "b")),
     "beam_search_step": (stepped, (LOGITS, FRAMES), ("b, t, _", "b")),
+    "beam_search with models": (
+        lambda logits, lm, hotwords: jax_ctc.beam_search(logits, lm=lm, hotwords=hotwords),
+        (LOGITS, LM, jax_ctc.Hotwords.from_phrases(["ab"], LM.vocabulary)),
+        ("b, t, _", None, None),
+    ),
+    "lm.score": (lambda labels, lm: lm.score(labels), (LABELS, LM), ("b, u", None)),
+    "word_ids": (LM.vocabulary.word_ids, (PATHS.clip(1)[None],), ("a, b, t",)),
     "optax": (
         optax.ctc_loss,
         (LOGITS, GAPS, LABELS, LABELS < 0),
@@ -120,6 +134,7 @@ CASES = OTHERS | {
 }
 # JAX's index checks crash on any scatter under `vmap`.
 BATCHED_SCATTERS = {
+    "word_ids",
     "ctc_posteriors",
     "forced_align",
     "sequence_conv",

@@ -60,11 +60,12 @@ inline Size Option(const char* name) {
   return size;
 }
 
+// For calls whose operands begin (logits, logit_lengths, labels).
 inline const Size kFrames = Axis(0, -2);      // T
 inline const Size kClasses = Axis(0, -1);     // V
 inline const Size kLabelWidth = Axis(2, -1);  // U
-inline const Size kIsFloat64(Size::Kind::kLogitsAreFloat64,
-                             {});  // 1 for float64 logits, and otherwise 0.
+// 1 for float64 logits, and otherwise 0.
+inline const Size kIsFloat64(Size::Kind::kLogitsAreFloat64, {});
 
 // sizeof(Real), where Real is the type that arithmetic on the logits is done in.
 inline const Size kRealBytes = sizeof(float) * (1 + kIsFloat64);
@@ -85,7 +86,7 @@ struct Buffer {
 inline Buffer PerClip(const char* name, const Size& bytes) { return {name, false, bytes}; }
 inline Buffer PerRow(const char* name, const Size& bytes) { return {name, true, bytes}; }
 
-inline const Buffer kFrameStats = PerClip("frame statistics", kFrames* SizeOf<FrameStats>());
+inline const Buffer kFrameStats = PerClip("frame statistics", SizeOf<FrameStats>() * kFrames);
 
 // A buffer's data, which converts to a pointer of any type. It is null if the buffer is empty.
 struct Memory {
