@@ -21,7 +21,7 @@ constexpr int kTotalsPerSlot = kChunkFrames + 1;
 // What a frame's gradients have in common.
 template <class Real>
 struct alignas(16) FrameTerms {
-  Real peak;
+  FrameStats<Real> stats;
   Real softmax_scale;
   Real dominant_logit;  // Not finite if there is none.
 };
@@ -188,7 +188,7 @@ struct Pass {
         const FrameTerms<Real> frame = shared().frames[i];
         const int64_t occupancy = Totals(slot)[i].Value();
         const Real logit = Widen(logits[i]);
-        const Storage value = Narrow<Storage>(Exp(logit - frame.peak) * frame.softmax_scale -
+        const Storage value = Narrow<Storage>(Exp(logit - frame.stats.peak) * frame.softmax_scale -
                                               FromFixedPoint(occupancy));
         if (chunk.Has(i)) *gradient = value;
         dominated |= (logit == frame.dominant_logit && occupancy != 0) << i;
@@ -257,7 +257,7 @@ __global__ void __launch_bounds__(kMaxThreads, 16 / sizeof(Real))
     }
     if (i < kChunkFrames) {
       shared.frames[i] = {
-          stats.peak, weights.softmax_weight == 0 ? 0 : weights.softmax_weight / (1 + stats.others),
+          stats, weights.softmax_weight == 0 ? 0 : weights.softmax_weight / (1 + stats.others),
           has_frame && problem.normalize ? DominantLogit(stats) : kNan<Real>};
     }
     __syncthreads();
