@@ -15,15 +15,19 @@ def installed(module):
 
 
 def pyctcdecode(clips, vocabulary, width, arpa=None, module="pyctcdecode"):
-    """Also serves ctc-beam-decoder, which has the same interface."""
+    decoder = build_ctcdecoder(vocabulary, arpa, module)
+    return lambda: [decoder.decode(clip, beam_width=width) for clip in clips]
+
+
+def build_ctcdecoder(vocabulary, arpa, module):
+    """Of pyctcdecode or ctc_beam_decoder, which have the same interface."""
     logging.getLogger("pyctcdecode").setLevel(logging.ERROR)
     names = {vocabulary.tokens[vocabulary.blank_id]: "", "|": " "}
     tokens = [names.get(token, token) for token in vocabulary.tokens]
     words = _words(arpa) if arpa else None
     if words and "".join(words).islower():  # They match words exactly.
         tokens = [token.lower() for token in tokens]
-    decoder = importlib.import_module(module).build_ctcdecoder(tokens, arpa, unigrams=words)
-    return lambda: [decoder.decode(clip, beam_width=width) for clip in clips]
+    return importlib.import_module(module).build_ctcdecoder(tokens, arpa, unigrams=words)
 
 
 def _words(arpa):

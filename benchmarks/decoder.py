@@ -17,6 +17,7 @@ import jax_ctc
 from jax_ctc import BeamState, Decoder, NgramModel, Vocabulary
 
 CHUNK_SECONDS = 0.16
+HOTWORDS = ["asterisk", "voicemail", "pound key", "mailbox", "prepend", "dictation", "unmute"]
 
 
 class Speech(NamedTuple):
@@ -96,6 +97,45 @@ def speed_table(speech):
     print(f"\nGreedy decoding: {speech.error([x.text for x in greedy(speech.clips)])}")
 
 
+def options_table(speech):
+    """Hotwords and ten-best lists, beside ctc-beam-decoder."""
+    if not peers.installed("ctc_beam_decoder"):
+        return
+    peer = peers.build_ctcdecoder(speech.vocabulary, speech.arpa, "ctc_beam_decoder")
+    our_case = str.upper if "E" in speech.vocabulary.tokens else str.lower
+
+    def timed(decode):
+        def call():
+            return [decode(clip) for clip in speech.clips]
+
+        return call(), harness.milliseconds(harness.seconds(call, budget=0.2, least=1))
+
+    def hot(decode):
+        texts, time = timed(decode)
+        return f"{time}, {speech.error(texts)}"
+
+    def listed(decode):
+        lists, time = timed(decode)
+        return f"{time}, {np.mean([len(set(texts)) for texts in lists]):.1f} texts"
+
+    def texts_of(best):
+        return [transcript.text for transcript in (best, *best.alternatives)]
+
+    def compare(width):
+        favouring = speech.decoder(beam_width=width, hotwords=map(our_case, HOTWORDS))
+        ours = hot(lambda x: favouring.decode(x).text)
+        theirs = hot(lambda x: peer.decode(x, beam_width=width, hotwords=HOTWORDS))
+        harness.print_row(f"{len(HOTWORDS)} hotwords", width, ours, theirs)
+        listing = speech.decoder(beam_width=width, num_hypotheses=10)
+        ours = listed(lambda x: texts_of(listing.decode(x)))
+        theirs = listed(lambda x: [t[0] for t in peer.decode_beams(x, beam_width=width)[:10]])
+        harness.print_row("10 best", width, ours, theirs)
+
+    harness.print_header(f"{speech.name}, ms", "Call", "Beam", "jax_ctc", "ctc-beam-decoder")
+    compare(16)
+    compare(100)
+
+
 def streams_table(speech, count=2000):
     """Each stream starts at its own place in the speech, so that they share no cached look-ups."""
     chunks, steps = speech.chunks(), 12
@@ -156,7 +196,12 @@ def resident_megabytes():
 
 
 def main():
-    tables = {"speed": speed_table, "streams": streams_table, "growth": growth_table}
+    tables = {
+        "speed": speed_table,
+        "options": options_table,
+        "streams": streams_table,
+        "growth": growth_table,
+    }
     data = os.environ.get("JAX_CTC_TEST_DATA")
     prompts = [f"{data}/prompts_{unit}.npz" for unit in ("characters", "pieces")]
     parser = argparse.ArgumentParser(description=__doc__)

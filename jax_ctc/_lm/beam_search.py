@@ -66,12 +66,11 @@ def beam_search(
         hotwords: Phrases to favour, with or without `lm`.
         hotword_bonus: What each word of such a phrase adds, times its weight. The default is 4.
         token_threshold: Ignore a class in frames where its log-probability is this far below the
-            best. The default is 7 (4 with `lm` and no hotwords) plus 4 `lm_weight` plus the largest
-            hotword's bonus, and 9 more if unknown words are forbidden. It is `inf` (off) if
-            `num_hypotheses > 1`.
-        beam_threshold: Drop prefixes that score this far below the best. The default is the same,
-            but always starts from 7. If it is finite and `num_hypotheses` is 1, also drop prefixes
-            that differ from a better one only too long ago to matter.
+            best. The default is 7, or with `lm` 4 plus 4 `lm_weight`, and more with hotwords or if
+            unknown words are forbidden. It is `inf` (off) if `num_hypotheses > 1`.
+        beam_threshold: Drop prefixes that score this far below the best. The default is 7 plus 4
+            `lm_weight`, and more or off in the same cases. If it is finite and `num_hypotheses` is
+            1, also drop prefixes that differ from a better one only too long ago to matter.
         max_tokens: Extend prefixes by only this many of each frame's best labels. The default is
             `beam_width + 1`, which loses nothing, and at least 32 with `lm` or `hotwords`.
         backend: `"native"` runs the CPU or CUDA kernel, or says why it cannot. `"host"` runs the

@@ -22,6 +22,7 @@ MAX_BEAM_WIDTH = 16_384
 # Default pruning in nats: a base, plus what the language model can make up per unit of its weight.
 _THRESHOLD = 7.0
 _TOKEN_THRESHOLD_WITH_LM = 4.0  # Each token that passes costs a look-up for each prefix.
+_TOKEN_THRESHOLD_PAST_REWARD = 2.0  # A hotword cannot repay a token much further down than that.
 _THRESHOLD_PER_LM_WEIGHT = 4.0
 _THRESHOLD_TO_REACH_KNOWN_WORDS = 9.0  # More, if unknown ones are forbidden.
 _FEWEST_TOKENS_WITH_TEXT_SCORES = 32
@@ -59,10 +60,15 @@ class SearchPlan:
             given["unknown_offset"] = xp.asarray(self.lm.unknown_offset)
             margin += _THRESHOLD_PER_LM_WEIGHT * abs(given["lm_weight"])
             margin += _THRESHOLD_TO_REACH_KNOWN_WORDS * (given["unknown_penalty"] == np.inf)
+        for_tokens = _TOKEN_THRESHOLD_WITH_LM if self.lm else _THRESHOLD
+        reward: Any = 0.0
         if self.hotwords:
-            margin += xp.asarray(self.hotwords.most_words) * abs(given["hotword_bonus"])
-        for_tokens = _TOKEN_THRESHOLD_WITH_LM if self.lm and not self.hotwords else _THRESHOLD
-        defaults = {"token_threshold": for_tokens + margin, "beam_threshold": _THRESHOLD + margin}
+            reward = xp.asarray(self.hotwords.most_words) * abs(given["hotword_bonus"])
+            for_tokens = xp.maximum(for_tokens, reward + _TOKEN_THRESHOLD_PAST_REWARD)
+        defaults = {
+            "token_threshold": for_tokens + margin,
+            "beam_threshold": _THRESHOLD + reward + margin,
+        }
         return defaults | given
 
 

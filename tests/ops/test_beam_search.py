@@ -228,16 +228,17 @@ def test_token_model_and_hotwords_without_spaces_match_enumeration(search, tmp_p
     weight=st.sampled_from([0.5, 2.0, -0.3]),
     bonus=st.sampled_from([0.0, 3.0, -1.0]),
     beam_threshold=st.sampled_from([np.inf, 4.0]),
+    tokens=st.sampled_from(["-▁abc", ("-", "▁a", "b", "▁cab", "▁b")]),
 )
-@settings(max_examples=8)
+@settings(max_examples=12)
 def test_pruning_with_a_model_is_the_textbooks(
-    search, tmp_path, seed, weight, bonus, beam_threshold
+    search, tmp_path, seed, weight, bonus, beam_threshold, tokens
 ):
-    vocabulary = Vocabulary("- abc")
+    vocabulary = Vocabulary(tokens)
     ngrams = random_ngrams(0, ["a", "ab", "aba", "bb", "cab", "cc"], order=3)
 
     def text(labels):
-        return "".join(vocabulary.tokens[label] for label in labels)
+        return "".join(vocabulary.tokens[label] for label in labels).replace("▁", " ")
 
     def bias(labels):
         return weight * unfinished_score(ngrams, text(labels), 0.8) + bonus * len(
@@ -255,6 +256,25 @@ def test_pruning_with_a_model_is_the_textbooks(
             (labels, score + weight * sentence_score(ngrams, words, 0.8) + bonus * len(words))
         )
     assert_same_list(listed(result), sorted(expected, key=lambda pair: -pair[1]))
+
+
+@pytest.mark.parametrize("bonus", [3.0, -2.0])
+def test_the_cpus_bounds_on_hotwords_lose_nothing(search, kernels, tmp_path, bonus):
+    """The CUDA kernel looks every extension up, so it is the independent answer."""
+    if kernels not in ("stand-in", "cuda"):
+        pytest.skip("Needs the CUDA kernel")
+    vocabulary = Vocabulary(["-", "▁a", "b", "▁cab", "▁b", "a", "▁"])
+    options = {
+        "lm": load_model(tmp_path, random_ngrams(0, ["a", "ab", "bb", "cab"], 3), vocabulary),
+        "hotwords": Hotwords.from_phrases({"ab a": 1, "bab": 2, "cab": -1}, vocabulary),
+        "hotword_bonus": bonus,
+        "beam_width": 5,
+        "num_hypotheses": 5,
+    }
+    logits = normal(10, 6, 16, 7)
+    expected, found = search(logits, **options), search(logits, **options, backend="host")
+    for row in range(6):
+        assert_same_list(listed(found, row), listed(expected, row))
 
 
 def test_unfinished_words_compete_fairly(search, tmp_path):

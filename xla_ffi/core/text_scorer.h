@@ -89,12 +89,22 @@ struct LanguageModel {
 
   // A label that ends no word can only lower the estimate, though it may start one.
   JAX_CTC_INLINE float MaxGain(int32_t label, const BeamSettings& settings) const {
-    bool is_bounded = settings.lm_weight >= 0 && settings.unknown_penalty >= 0;
-    for (int32_t place = 0, symbol; (symbol = spellings.At(label, place)) != 0; ++place) {
-      is_bounded &=
-          symbol > 0 && symbol != Spellings::kBoundary && symbol < Spellings::kFirstPunctuation;
-    }
+    const bool is_bounded =
+        settings.lm_weight >= 0 && settings.unknown_penalty >= 0 && HasOnlyLetters(label, 0);
     return is_bounded ? Max(settings.word_bonus, 0.0f) : kInfinity<float>;
+  }
+
+  // Whether a label is a boundary and then letters. If so, Extend gives Closing plus Opening.
+  JAX_CTC_INLINE bool OnlyStartsWord(int32_t label) const {
+    return spellings.At(label, 0) == Spellings::kBoundary && HasOnlyLetters(label, 1);
+  }
+  JAX_CTC_INLINE float Closing(TextState state, const BeamSettings& settings) const {
+    const float estimate = Estimate(state, settings);
+    return EndWord(state, settings) - estimate;
+  }
+  JAX_CTC_INLINE float Opening(int32_t label, const BeamSettings& settings) const {
+    TextState between_words{kRoot, kRoot, 0, kRoot};
+    return Extend(between_words, label, settings);
   }
 
   JAX_CTC_INLINE bool EndsInUnknownWord(const TextState& state) const {
@@ -103,6 +113,14 @@ struct LanguageModel {
 
  private:
   JAX_CTC_INLINE int32_t WordCount() const { return ngrams.FirstChild(1) - 1; }
+
+  JAX_CTC_INLINE bool HasOnlyLetters(int32_t label, int32_t place) const {
+    for (int32_t symbol; (symbol = spellings.At(label, place)) != 0; ++place) {
+      if (symbol < 0 || symbol == Spellings::kBoundary) return false;
+      if (symbol >= Spellings::kFirstPunctuation) return false;
+    }
+    return true;
+  }
 
   JAX_CTC_INLINE int32_t SpelledWord(const TextState& state) const {
     return state.spelled == kNoNode ? kUnknown : lexicon.nodes[state.spelled].word;
@@ -206,12 +224,6 @@ struct TextScorer {
     if (lm.IsPresent()) gain += lm.Extend(state, label, settings);
     if (hotwords.IsPresent()) gain += settings.hotword_bonus * hotwords.Extend(state.phrase, label);
     return gain;
-  }
-
-  // No state gains more from `label`, so a hopeless extension needs no look-up.
-  JAX_CTC_INLINE float MaxGain(int32_t label, const BeamSettings& settings) const {
-    if (hotwords.IsPresent()) return kInfinity<float>;
-    return lm.IsPresent() ? lm.MaxGain(label, settings) : 0;
   }
 
   JAX_CTC_INLINE float Finish(const TextState& state, const BeamSettings& settings) const {

@@ -10,6 +10,7 @@
 #include "core/beam_history.h"
 #include "cpu/beam_search/beam_search.h"
 #include "cpu/beam_search/slot_table.h"
+#include "cpu/beam_search/text_gains.h"
 
 namespace jax_ctc::cpu {
 
@@ -26,6 +27,7 @@ class Beam : private BeamState {
         hopefuls_(scratch.Take<int32_t>(width_)),
         marks_(scratch.Take<int32_t>(problem_.history + OnsetsPerFrame())),
         table_(width_, scratch),
+        gains_(row, scratch),
         onset_space_(problem_.history + OnsetsPerFrame()) {
     prefixes = scratch.Take<Prefix>(width_);
     onsets = onset_space_.data();
@@ -138,25 +140,25 @@ class Beam : private BeamState {
   }
 
   void Propose(BeamFrame frame, std::span<const RankKey> labels) {
-    const bool scores_text = problem_.scorer.IsPresent();
+    gains_.StartFrame(std::span(prefixes, size), frame.shift, table_);
     for (uint32_t rank = 0; rank < labels.size(); ++rank) {
       const int32_t label = labels[rank].Index();
-      const Extension at_best{
-          label, labels[rank].Score(), problem_.scorer.MaxGain(label, row_.settings), {}};
+      const float label_score = frame.Score(labels[rank].Score());
       RaiseCutoff();
       if (count_ > width_ + width_ / 2) Narrow();
-      // Not even the best prefix, which scores `shift`, could take this label into the beam.
-      if (frame.shift + (frame.Score(at_best.logit) + at_best.gain) < cutoff_) continue;
+      // The slack is for rounding, which must not decide a tie here.
+      if (gains_.StartLabel(label) + label_score < cutoff_ - 1e-3f) continue;
+      const auto score = [&](int32_t slot, float gain) {
+        return prefixes[slot].ExtendedScore({label, labels[rank].Score(), gain, {}}, frame);
+      };
       int32_t hopeful = 0;
       for (int32_t slot = 0; slot < size; ++slot) {
         hopefuls_[hopeful] = slot;
-        hopeful += prefixes[slot].ExtendedScore(at_best, frame) >= cutoff_;
+        hopeful += score(slot, gains_.Bound(slot)) >= cutoff_;
       }
       for (const int32_t slot : std::span(hopefuls_, hopeful)) {
         if (HasChild(prefixes, slots_, slot, label)) continue;
-        const Prefix& prefix = prefixes[slot];
-        const Extension next = scores_text ? row_.Choose(prefix, labels[rank]) : at_best;
-        Offer(prefix.ExtendedScore(next, frame), (rank + 1) << SlotBits() | slot);
+        Offer(score(slot, gains_.Gain(slot)), (rank + 1) << SlotBits() | slot);
       }
     }
   }
@@ -255,6 +257,7 @@ class Beam : private BeamState {
   int32_t* const hopefuls_;  // The slots that one label might extend into the beam.
   int32_t* const marks_;     // For BeamHistory.
   SlotTable table_;
+  TextGains gains_;
   std::vector<Onset> onset_space_;  // It grows only if the history has no limit.
   int32_t count_ = 0;               // Of candidates.
   float best_ = 0;                  // Of candidates.

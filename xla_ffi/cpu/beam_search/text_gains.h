@@ -1,0 +1,109 @@
+// What the text scorer gives each prefix of a beam for one label, with few look-ups.
+//
+// A frame may try a hundred labels after a hundred prefixes. But a label that starts a word gains
+// what the prefix gets for ending its own, plus a part that is the same for every prefix; and most
+// prefixes are in the same few states of the hotwords.
+#pragma once
+
+#include <span>
+
+#include "core/beam_row.h"
+#include "cpu/beam_search/slot_table.h"
+
+namespace jax_ctc::cpu {
+
+class TextGains {
+ public:
+  TextGains(const BeamRow& row, Scratch& scratch)
+      : lm_(row.problem.scorer.lm),
+        hotwords_(row.problem.scorer.hotwords),
+        settings_(row.settings),
+        slots_(scratch.Take<Slot>(row.problem.beam_width)),
+        groups_(scratch.Take<Group>(row.problem.beam_width)) {}
+
+  // `best` is no less than any prefix's score. The table is only borrowed.
+  void StartFrame(std::span<const Prefix> prefixes, float best, SlotTable& table) {
+    prefixes_ = prefixes;
+    best_ = best;
+    has_closings_ = false;
+    group_count_ = 0;
+    if (!hotwords_.IsPresent()) return;
+    table.Clear();
+    for (size_t slot = 0; slot < prefixes.size(); ++slot) {
+      const int32_t phrase = prefixes[slot].text.phrase;
+      int32_t& group =
+          table.Find(Mix(phrase), [&](int32_t g) { return groups_[g].phrase == phrase; });
+      if (group == kNone) groups_[group = group_count_++].phrase = phrase;
+      slots_[slot].group = group;
+    }
+  }
+
+  // Turns to a label. Returns a bound on any prefix's score plus its gain.
+  float StartLabel(int32_t label) {
+    label_ = label;
+    starts_word_ = lm_.IsPresent() && lm_.OnlyStartsWord(label);
+    if (starts_word_) {
+      if (!std::exchange(has_closings_, true)) FindClosings();
+      common_ = lm_.Opening(label, settings_);
+    } else {
+      common_ = lm_.IsPresent() ? lm_.MaxGain(label, settings_) : 0;
+    }
+    float hottest = group_count_ == 0 ? 0 : kImpossible;
+    for (Group& group : std::span(groups_, group_count_)) {
+      int32_t phrase = group.phrase;
+      group.gain = settings_.hotword_bonus * hotwords_.Extend(phrase, label);
+      hottest = Max(group.gain, hottest);
+    }
+    return (starts_word_ ? best_closed_ : best_) + common_ + hottest;
+  }
+
+  // No less than Gain, and needs no look-up.
+  float Bound(int32_t slot) const {
+    return (starts_word_ ? slots_[slot].closing + common_ : common_) + HotwordGain(slot);
+  }
+
+  float Gain(int32_t slot) const {
+    if (starts_word_ || !lm_.IsPresent()) return Bound(slot);
+    TextState text = prefixes_[slot].text;
+    return lm_.Extend(text, label_, settings_) + HotwordGain(slot);
+  }
+
+ private:
+  struct Slot {
+    float closing;
+    int32_t group;
+  };
+  // The prefixes in one state of the hotwords.
+  struct Group {
+    int32_t phrase;
+    float gain;
+  };
+
+  float HotwordGain(int32_t slot) const {
+    return group_count_ == 0 ? 0 : groups_[slots_[slot].group].gain;
+  }
+
+  void FindClosings() {
+    best_closed_ = kImpossible;
+    for (size_t slot = 0; slot < prefixes_.size(); ++slot) {
+      slots_[slot].closing = lm_.Closing(prefixes_[slot].text, settings_);
+      best_closed_ = Max(prefixes_[slot].endings.Score() + slots_[slot].closing, best_closed_);
+    }
+  }
+
+  const LanguageModel& lm_;
+  const Hotwords& hotwords_;
+  const BeamSettings& settings_;
+  Slot* const slots_;
+  Group* const groups_;
+  std::span<const Prefix> prefixes_;
+  int32_t group_count_ = 0;
+  float best_ = 0;
+  float best_closed_ = 0;  // The same, after each has ended its word.
+  bool has_closings_ = false;
+  int32_t label_ = kNone;
+  bool starts_word_ = false;
+  float common_ = 0;  // The model's gain for starting that word, or else its MaxGain.
+};
+
+}  // namespace jax_ctc::cpu
