@@ -15,6 +15,7 @@ from jax_ctc._ops.graph_loss import graph_loss
 from jax_ctc._ops.greedy_decode import greedy_decode
 from jax_ctc._ops.linear_loss import linear_ctc_loss
 from jax_ctc._ops.loss import ctc_loss, ctc_posteriors
+from jax_ctc._ops.prefix_scorer import PrefixScorer
 from jax_ctc._ops.sequence_conv import sequence_conv
 from jax_ctc._results import Alignment, Edits, Hypotheses
 from jax_ctc._text.label_graph import LabelGraph
@@ -30,6 +31,7 @@ __all__ = [
     "Hypotheses",
     "LabelGraph",
     "NgramModel",
+    "PrefixScorer",
     "Transcript",
     "Vocabulary",
     "Word",
