@@ -24,7 +24,7 @@ from workloads import UNTUNED, WORKLOADS, random_batch
 
 from jax_ctc import compat
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import compat_forms as forms
 
 seconds = functools.partial(harness_seconds, budget=0.2)
@@ -174,6 +174,21 @@ def tensorflow_loss(logits, labels, lengths, counts):
 
 
 @adapter
+def tensorflow_dense(logits, labels, lengths, counts):
+    import tensorflow as tf
+
+    inputs = tf.constant(logits := time_major(logits))
+
+    @tf.function(autograph=False)
+    def call(inputs):
+        total = tf.reduce_sum(tf.nn.ctc_loss(labels, inputs, counts, lengths))
+        return total, tf.gradients(total, inputs)
+
+    loss = with_gradient(lambda x, labels, *rest: compat.tensorflow.nn.ctc_loss(labels, x, *rest))
+    return loss, (logits, labels, counts, lengths), measure(lambda: call(inputs)[0])
+
+
+@adapter
 def tensorflow_greedy(logits, labels, lengths, counts):
     import tensorflow as tf
 
@@ -215,6 +230,20 @@ def optax_gaps(*batch):
     return optax(*batch, gaps=True)
 
 
+@adapter
+def keras(logits, labels, lengths, counts):
+    """The loss as `model.fit` calls it: every frame counts, and the labels are floats."""
+    os.environ["KERAS_BACKEND"] = "jax"
+    import keras
+
+    def on_logits(loss):
+        return with_gradient(lambda logits, targets: loss(targets, logits))
+
+    arguments = jax.device_put((logits, np.float32(forms.padded_with(0, labels, counts))))
+    call = functools.partial(jax.jit(on_logits(keras.losses.ctc)), *arguments)
+    return on_logits(compat.keras.ctc), arguments, (seconds(call), call()[0])
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("adapters", nargs="+", choices=ADAPTERS)
@@ -230,4 +259,4 @@ if __name__ == "__main__":
             times = [seconds(functools.partial(f, *arguments)) for f in (jax.jit(ours), ours)]
             ratios.append(theirs / times[0])
             print_row(name, workload, *map(milliseconds, [*times, theirs]), f"{ratios[-1]:.1f}x")
-    print_target("Least speed-up", min(ratios), 5)
+    print_target("Least speed-up", min(ratios), 10 if names == ["keras"] else 5)

@@ -92,6 +92,10 @@ def as_array(values: Any, name: str) -> Any:
     """A JAX array as it is, and anything else as a NumPy array, which is cheaper to check."""
     if isinstance(values, (np.ndarray, Array)):
         return values
+    if isinstance(values, tuple) and hasattr(values, "labels"):
+        raise TypeError(
+            f"`{name}` must be an array, but is a decoder's result; pass its `.labels`."
+        )
     try:
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
         return jnp.asarray(values) if traced else np.asarray(values)

@@ -59,6 +59,22 @@ def defined_in(module):
     return {name: getattr(module, name) for name in names if callable(getattr(module, name))}
 
 
+def adapter_sections(prefix, module, described):
+    """Of a module and its submodules. A function's second name only points to its first."""
+    parts = []
+    for name, member in defined_in(module).items():
+        title = f"{prefix}.{name}"
+        first = described.setdefault(member, title)
+        is_new = first == title
+        parts.append(
+            section(title, member, 3) if is_new else f"### {title}\n\nThe same as `{first}`."
+        )
+    for name in module.__all__:
+        if inspect.ismodule(member := getattr(module, name)):
+            parts += adapter_sections(f"{prefix}.{name}", member, described)
+    return parts
+
+
 def render():
     members = defined_in(jax_ctc)
     names = FIRST + sorted(set(members) - set(FIRST), key=lambda name: (name[0].isupper(), name))
@@ -71,8 +87,7 @@ def render():
         "## Adapters\n\nIn `jax_ctc.compat`. [Migration](migration.md) lists every difference.",
     ]
     for module in jax_ctc.compat.__all__:
-        adapters = defined_in(getattr(jax_ctc.compat, module))
-        parts += [section(f"{module}.{name}", member, 3) for name, member in adapters.items()]
+        parts += adapter_sections(module, getattr(jax_ctc.compat, module), {})
     return "\n\n".join(parts) + "\n"
 
 

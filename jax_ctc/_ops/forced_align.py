@@ -16,7 +16,7 @@ from jax_ctc._ops.loss_primitives import INPUTS
 from jax_ctc._plain import forced_align as plain
 from jax_ctc._plain.batch import real_dtype
 from jax_ctc._plain.loss import LossOptions
-from jax_ctc._results import Alignment
+from jax_ctc._results import Alignment, Hypotheses
 from jax_ctc._xla import (
     CLIP,
     KERNEL,
@@ -33,7 +33,7 @@ from jax_ctc._xla import (
 @unguarded
 def forced_align(
     logits: ArrayLike,
-    labels: ArrayLike,
+    labels: ArrayLike | Hypotheses,
     logit_lengths: ArrayLike | None = None,
     label_lengths: ArrayLike | None = None,
     *,

@@ -15,6 +15,7 @@ from jax_ctc._guards import unguarded
 from jax_ctc._ops import loss_primitives
 from jax_ctc._ops.delay_penalty import check_delay_penalty, penalty_of_each_row
 from jax_ctc._plain.loss import LossOptions
+from jax_ctc._results import Hypotheses
 from jax_ctc._xla import map_shared_logits
 
 Inputs = tuple[Array, Array, Array, Array]  # logits, logit_lengths, labels, label_lengths
@@ -23,7 +24,7 @@ Inputs = tuple[Array, Array, Array, Array]  # logits, logit_lengths, labels, lab
 @unguarded
 def ctc_loss(
     logits: ArrayLike,
-    labels: ArrayLike,
+    labels: ArrayLike | Hypotheses,
     logit_lengths: ArrayLike | None = None,
     label_lengths: ArrayLike | None = None,
     *,
@@ -44,7 +45,8 @@ def ctc_loss(
     Args:
         logits: `[..., T, V]` scores in float16, bfloat16, float32 or float64. Batch axes of size 1
             broadcast without a copy, so `logits[:, None]` scores an n-best list.
-        labels: `[..., U]` classes, none of them the blank.
+        labels: `[..., U]` classes, none of them the blank. Of a decoder's result, the best
+            hypothesis counts, unless `logits` has an axis for them all.
         logit_lengths: `[...]` frames in each row of `logits`. None means all of them.
         label_lengths: `[...]` labels in each row. None drops trailing negative entries, such as -1
             or -100; any other padding needs lengths.
@@ -87,7 +89,7 @@ def ctc_loss(
 @unguarded
 def ctc_posteriors(
     logits: ArrayLike,
-    labels: ArrayLike,
+    labels: ArrayLike | Hypotheses,
     logit_lengths: ArrayLike | None = None,
     label_lengths: ArrayLike | None = None,
     *,
@@ -130,9 +132,17 @@ def loss_options(
     )
 
 
+def label_rows(labels: ArrayLike | Hypotheses, logits_shape: tuple[int, ...]) -> ArrayLike:
+    """Of a decoder's result, its labels: only the best if the logits have no axis for a list."""
+    if not isinstance(labels, Hypotheses):
+        return labels
+    is_list = labels.labels.ndim == len(logits_shape)
+    return labels.labels[..., 0, :] if is_list else labels.labels
+
+
 def check_arguments(
     logits: ArrayLike,
-    labels: ArrayLike,
+    labels: ArrayLike | Hypotheses,
     logit_lengths: ArrayLike | None,
     label_lengths: ArrayLike | None,
     blank_id: int,
@@ -147,7 +157,9 @@ def check_arguments(
         shape = (*shape[1:-1], shape[0], shape[-1])
     options = loss_options(shape[-1], blank_id, normalize, merge_repeated, time_major)
     logit_lengths = _checks.check_frame_lengths(logit_lengths, "logit_lengths", "logits", shape)
-    labels, label_lengths = _checks.check_labels(labels, label_lengths, shape, options.blank_id)
+    labels, label_lengths = _checks.check_labels(
+        label_rows(labels, shape), label_lengths, shape, options.blank_id
+    )
     return (logits, logit_lengths, labels, label_lengths), options
 
 

@@ -3,6 +3,6 @@
 None of these modules imports the system that it is named after.
 """
 
-from jax_ctc.compat import mxnet, optax, paddle, tensorflow, torch, warpctc
+from jax_ctc.compat import keras, mxnet, optax, paddle, tensorflow, torch, warpctc
 
-__all__ = ["mxnet", "optax", "paddle", "tensorflow", "torch", "warpctc"]
+__all__ = ["keras", "mxnet", "optax", "paddle", "tensorflow", "torch", "warpctc"]

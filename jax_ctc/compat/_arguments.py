@@ -16,6 +16,8 @@ from jax_ctc import _checks
 
 # The loss and the decoders take a row of this length as invalid, and make it NaN.
 INVALID_LENGTH = -1
+# No label, length or padding has this value, so the loss refuses it wherever it counts.
+_NOT_WHOLE = -2
 
 
 def in_one_namespace(*arrays: Any) -> tuple[ModuleType, list[Any]]:
@@ -57,6 +59,21 @@ def integers(values: Any, name: str, axes: str) -> Array:
     """An int32 array with exactly the named axes."""
     values = _checks.check_integers(_checks.as_array(values, name), name)
     return _with_axes(_checks.to_int32(values), name, axes)
+
+
+def whole_numbers(values: Any, name: str) -> Array:
+    """Turns floats into int32, for the systems that keep labels and lengths in floats."""
+    values = _checks.as_array(values, name)
+    if not jnp.issubdtype(values.dtype, jnp.floating):
+        return values
+    xp, (values,) = in_one_namespace(values)
+    values = values.astype(np.promote_types(values.dtype, np.float32))
+    values = xp.clip(xp.nan_to_num(values, nan=_NOT_WHOLE), _NOT_WHOLE, 2.0**30)
+    fractional = values != xp.round(values)
+    position = " at position {position}" if values.ndim > 1 else ""
+    message = f"`{name}` holds {{value}} in row {{row}}{position}, but must hold whole numbers."
+    reject(fractional, values, message)
+    return xp.where(fractional, _NOT_WHOLE, values).astype(np.int32)
 
 
 def lengths(values: Any, name: str, owner: str, rows: int, size: int) -> Array:

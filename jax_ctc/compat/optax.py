@@ -32,7 +32,7 @@ def ctc_loss(
     Args:
         logits: `[B, T, V]` scores.
         logit_paddings: `[B, T]` mask that is 1 on frames to skip, wherever they lie, and else 0.
-        labels: `[B, U]` classes.
+        labels: `[B, U]` classes, which may be floats.
         label_paddings: `[B, U]` mask that is 0 on each row's labels and 1 after them.
         blank_id: The blank's class.
         log_epsilon: Ignored, since nothing here stands in for the logarithm of 0.
@@ -48,7 +48,7 @@ def ctc_loss(
         [1.686 1.099]
     """
     logits = _arguments.floats(logits, "logits", "B, T, V")
-    labels = _arguments.integers(labels, "labels", "B, U")
+    labels = _arguments.integers(_arguments.whole_numbers(labels, "labels"), "labels", "B, U")
     _arguments.same_rows(labels, "labels", logits.shape[0], "logits")
     skipped, logit_lengths, frame_gaps = _read_mask(logit_paddings, "logit_paddings", logits)
     _, label_lengths, label_gaps = _read_mask(label_paddings, "label_paddings", labels)

@@ -1,6 +1,7 @@
 """PaddlePaddle's CTC and sequence operators, on padded or packed batches."""
 
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -19,8 +20,70 @@ from jax_ctc._plain.path import collapse_path
 from jax_ctc.compat import _arguments, _lod, _ragged
 from jax_ctc.compat._arguments import INVALID_LENGTH
 from jax_ctc.compat._lod import LoDTensor
+from jax_ctc.compat._reduction import REDUCTIONS, reduce
 
-__all__ = ["LoDTensor", "ctc_align", "sequence_conv", "warpctc"]
+__all__ = ["CTCLoss", "LoDTensor", "ctc_align", "ctc_loss", "sequence_conv", "warpctc"]
+
+
+@unguarded
+def ctc_loss(
+    log_probs: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    blank: int = 0,
+    reduction: str = "mean",
+    norm_by_times: bool = False,
+    zero_infinity: bool = False,
+) -> Array:
+    """The CTC loss, as `paddle.nn.functional.ctc_loss` gives it.
+
+    Args:
+        log_probs: `[T, B, V]` logits, despite the name. Log-softmax is applied.
+        labels: `[B, U]` classes.
+        input_lengths: `[B]` frames in each row.
+        label_lengths: `[B]` labels in each row.
+        blank: The blank's class.
+        reduction: `"none"`, `"sum"`, or `"mean"`, which first divides each loss by its number of
+            labels, or by 1 if it has none.
+        norm_by_times: Whether to divide each row's gradient, but not its loss, by its frames.
+        zero_infinity: Has no effect, since a row with too few frames already has loss 0.
+
+    Returns:
+        A scalar, or with `reduction="none"` a loss for each row.
+
+    Example:
+        >>> print(f"{ctc_loss(jnp.zeros((4, 2, 3)), [[1, 2], [2, 0]], [4, 2], [2, 1]):.3f}")
+        0.971
+    """
+    reduction = _arguments.one_of(reduction, "reduction", *REDUCTIONS)
+    losses = warpctc(log_probs, labels, blank, norm_by_times, input_lengths, label_lengths)
+    return reduce(losses[:, 0], _column(label_lengths), reduction)
+
+
+@dataclass(frozen=True)
+class CTCLoss:
+    """`ctc_loss` with its options bound, as `paddle.nn.CTCLoss` is.
+
+    Example:
+        >>> print(f"{CTCLoss()(jnp.zeros((4, 2, 3)), [[1, 2], [2, 0]], [4, 2], [2, 1]):.3f}")
+        0.971
+    """
+
+    blank: int = 0
+    reduction: str = "mean"
+    zero_infinity: bool = False
+
+    def __call__(
+        self,
+        log_probs: ArrayLike,
+        labels: ArrayLike,
+        input_lengths: ArrayLike,
+        label_lengths: ArrayLike,
+        norm_by_times: bool = False,
+    ) -> Array:
+        batch = log_probs, labels, input_lengths, label_lengths
+        return ctc_loss(*batch, self.blank, self.reduction, norm_by_times, self.zero_infinity)
 
 
 @unguarded

@@ -1,9 +1,8 @@
-"""The CTC loss of `torch.nn.functional`."""
+"""The CTC loss of `torch.nn` and `torch.nn.functional`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -11,8 +10,9 @@ from jax_ctc import _checks
 from jax_ctc._guards import unguarded
 from jax_ctc._ops import loss as _loss
 from jax_ctc.compat import _arguments, _ragged
+from jax_ctc.compat._reduction import REDUCTIONS, reduce
 
-__all__ = ["ctc_loss"]
+__all__ = ["CTCLoss", "ctc_loss"]
 
 
 @unguarded
@@ -49,11 +49,12 @@ def ctc_loss(
         A scalar, or with `reduction="none"` a loss for each row.
 
     Example:
-        >>> log_probs = jax.nn.log_softmax(jnp.zeros((4, 2, 3)))
+        >>> import jax.numpy as jnp
+        >>> log_probs = jnp.log(jnp.ones((4, 2, 3)) / 3)
         >>> print(f"{ctc_loss(log_probs, [1, 2, 2], (4, 2), (2, 1)):.3f}")
         0.971
     """
-    reduction = _arguments.one_of(reduction, "reduction", "none", "sum", "mean")
+    reduction = _arguments.one_of(reduction, "reduction", *REDUCTIONS)
     log_probs = _checks.as_array(log_probs, "log_probs")
     targets = _checks.as_array(targets, "targets")
     if log_probs.ndim == 2:
@@ -76,11 +77,32 @@ def ctc_loss(
         log_probs, targets, input_lengths, target_lengths, blank, normalize=False, time_major=True
     )
     losses = _loss.checked_losses(*checked, _checks.check_flag(zero_infinity, "zero_infinity"))
-    if reduction == "mean":
-        return _mean_per_label(losses, target_lengths)
-    return losses.sum() if reduction == "sum" else losses
+    return reduce(losses, target_lengths, reduction)
 
 
-@jax.jit
-def _mean_per_label(losses: Array, lengths: Array) -> Array:
-    return jnp.mean(losses / jnp.maximum(lengths, 1))
+@dataclass(frozen=True)
+class CTCLoss:
+    """`ctc_loss` with its options bound, as `torch.nn.CTCLoss` is.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> print(f"{CTCLoss()(jnp.log(jnp.ones((4, 2, 3)) / 3), [1, 2, 2], (4, 2), (2, 1)):.3f}")
+        0.971
+    """
+
+    blank: int = 0
+    reduction: str = "mean"
+    zero_infinity: bool = False
+
+    def __call__(
+        self,
+        log_probs: ArrayLike,
+        targets: ArrayLike,
+        input_lengths: ArrayLike | Sequence[int],
+        target_lengths: ArrayLike | Sequence[int],
+        *,
+        max_label_length: int | None = None,
+    ) -> Array:
+        batch = log_probs, targets, input_lengths, target_lengths
+        options = self.blank, self.reduction, self.zero_infinity
+        return ctc_loss(*batch, *options, max_label_length=max_label_length)

@@ -13,7 +13,7 @@ import pytest
 from jax.experimental import checkify
 
 from jax_ctc import debug_checks
-from jax_ctc.compat import mxnet, optax, paddle, tensorflow, torch, warpctc
+from jax_ctc.compat import keras, mxnet, optax, paddle, tensorflow, torch, warpctc
 
 # Each takes (labels, logit_lengths, label_lengths, frames, blank), and returns a function from
 # batch-major logits and its other arguments to [B] losses, and then those arguments.
@@ -93,11 +93,50 @@ def torch_concatenated(labels, lengths, counts, frames, blank):
 @adapter
 def optax_masks(labels, lengths, counts, frames, blank):
     masks = forms.paddings(lengths, frames), forms.paddings(counts, labels.shape[1])
-    return functools.partial(optax.ctc_loss, blank_id=blank), masks[0], labels, masks[1]
+    return functools.partial(optax.ctc_loss, blank_id=blank), masks[0], np.float32(labels), masks[1]
+
+
+@adapter
+def keras_floats(labels, lengths, counts, frames, blank):
+    def loss(logits, labels, *lengths):
+        return keras.ctc_loss(labels, logits, *lengths, blank)
+
+    return loss, *map(np.float32, (labels, counts, lengths))
+
+
+@adapter
+def tensorflow_dense(labels, lengths, counts, frames, blank):
+    def loss(logits, labels, *lengths):
+        return tensorflow.nn.ctc_loss(labels, logits.swapaxes(0, 1), *lengths, blank_index=blank)
+
+    return loss, labels, counts, lengths
+
+
+@adapter
+def tensorflow_sparse(labels, lengths, counts, frames, blank):
+    def loss(logits, labels, lengths):
+        return tensorflow.nn.ctc_loss(labels, logits, None, lengths, False, blank_index=blank)
+
+    return loss, forms.sparse(labels, counts), lengths
+
+
+@adapter
+def paddle_layer(labels, lengths, counts, frames, blank):
+    def loss(logits, *rest):
+        return paddle.CTCLoss(blank, "none")(logits.swapaxes(0, 1), *rest)
+
+    return loss, labels, lengths, counts
 
 
 BLANK_LAST = {"gluon", "tensorflow_v1"}
-IMPOSSIBLE_COSTS_0 = {"warp", "paddle_padded", "paddle_packed", "mxnet_operator", "gluon"}
+IMPOSSIBLE_COSTS_0 = {
+    "warp",
+    "paddle_padded",
+    "paddle_packed",
+    "paddle_layer",
+    "mxnet_operator",
+    "gluon",
+}
 every_adapter = pytest.mark.parametrize("name", ADAPTERS)
 
 
@@ -172,7 +211,7 @@ def test_time_major_logits_are_not_copied(name):
 
 
 def test_no_other_framework_is_imported():
-    names = {"tensorflow", "torch", "paddle", "mxnet", "optax"}
+    names = {"tensorflow", "torch", "paddle", "mxnet", "optax", "keras"}
     code = f"import sys, jax_ctc.compat; assert not {names} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -1,5 +1,9 @@
 """The adapters beside the systems they stand in for. Each test needs its system installed."""
 
+import json
+import os
+import subprocess
+
 import compat_forms as forms
 import jax
 import numpy as np
@@ -39,6 +43,36 @@ def test_torch(seed, reduction, concatenate):
         return compat.torch.ctc_loss(jax.nn.log_softmax(logits), *rest, *options)
 
     assert_same(ours, [logits], loss.detach(), [leaf.grad])
+    theirs = torch.nn.CTCLoss(*options)(leaf.log_softmax(-1), *map(torch.tensor, rest))
+    ours = compat.torch.CTCLoss(*options)(jax.nn.log_softmax(logits), *rest)
+    np.testing.assert_allclose(ours, theirs.detach(), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("spoiled", "value", "ours"), [(1, -1e9, np.inf), (3, np.nan, np.nan)])
+def test_where_only_torch_is_finite(spoiled, value, ours):
+    torch = pytest.importorskip("torch")
+    log_probs, rest = np.zeros((4, 1, 4), np.float32), ([[1, 2]], [4], [2])
+    log_probs[..., spoiled] = value
+    assert torch.nn.CTCLoss()(*map(torch.tensor, (log_probs, *rest))).isfinite()
+    np.testing.assert_array_equal(compat.torch.CTCLoss()(log_probs, *rest), ours)
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+@pytest.mark.parametrize(
+    ("sparse", "blank"), [(False, None), (False, 2), (False, -1), (True, 0), (True, 2), (True, -1)]
+)
+def test_tensorflow_2_loss(sparse, blank, time_major):
+    tf = pytest.importorskip("tensorflow")
+    logits, labels, lengths, counts = time_major_batch(0, blank or 0)
+    logits = logits if time_major else logits.swapaxes(0, 1)
+    labels = tf.SparseTensor(*forms.sparse(labels, counts)) if sparse else labels
+    leaf, rest = tf.Variable(logits), (None if sparse else counts, lengths, time_major, None, blank)
+    with tf.GradientTape() as tape:
+        loss = tf.nn.ctc_loss(labels, leaf, *rest)
+    gradient = tape.gradient(loss, leaf)
+    assert_same(
+        lambda x: compat.tensorflow.nn.ctc_loss(labels, x, *rest), [logits], loss, [gradient]
+    )
 
 
 @seeds
@@ -107,6 +141,22 @@ def test_paddle_warpctc(paddle, seed, norm_by_times):
     assert_same(packed, [frames.data], loss, [leaf.grad])
 
 
+@pytest.mark.parametrize("norm_by_times", [False, True])
+@pytest.mark.parametrize(("seed", "reduction"), list(enumerate(["none", "mean", "sum"])))
+def test_paddle_ctc_loss(paddle, seed, reduction, norm_by_times):
+    logits, labels, lengths, counts = time_major_batch(seed, 1)
+    lengths[0] = 3
+    rest = labels, np.int64(lengths), np.int64(counts)
+    tensors = [to_paddle(paddle, x) for x in (logits, *rest)]
+    loss = paddle.nn.CTCLoss(1, reduction)(*tensors, norm_by_times)
+    loss.sum().backward()
+    for ours in (
+        lambda x: compat.paddle.CTCLoss(1, reduction)(x, *rest, norm_by_times),
+        lambda x: compat.paddle.ctc_loss(x, *rest, 1, reduction, norm_by_times),
+    ):
+        assert_same(ours, [logits], loss, [tensors[0].grad])
+
+
 @pytest.mark.parametrize("trainable", [False, True])
 @pytest.mark.parametrize(("size", "start"), [(3, -1), (5, -3), (2, 0), (2, 1), (3, -2)])
 def test_paddle_sequence_conv(paddle, size, start, trainable):
@@ -138,3 +188,27 @@ def test_paddle_ctc_align(paddle, options):
     theirs, _ = paddle._C_ops.ctc_align(to_paddle(paddle, *packed), None, *options)
     np.testing.assert_array_equal(ours.data, theirs.numpy(), strict=True)
     assert [ours.offsets.tolist()] == theirs.value().get_tensor().lod()
+
+
+MXNET_PROGRAM = """
+import json, sys, mxnet
+logits, *rest = map(mxnet.nd.array, json.load(sys.stdin))
+logits.attach_grad()
+with mxnet.autograd.record():
+    losses = mxnet.nd.CTCLoss(logits, *rest, True, True, sys.argv[1])
+losses.backward()
+print(json.dumps([losses.asnumpy().tolist(), logits.grad.asnumpy().tolist()]))
+"""
+
+
+@pytest.mark.skipif("MXNET_PYTHON" not in os.environ, reason="MXNet needs an older NumPy")
+@pytest.mark.parametrize(("blank", "blank_label"), [(0, "first"), (4, "last")])
+def test_mxnet(blank, blank_label):
+    logits, *rest = batch = list(map(np.float32, time_major_batch(0, blank)))
+    command = [os.environ["MXNET_PYTHON"], "-c", MXNET_PROGRAM, blank_label]
+    output = subprocess.check_output(
+        command, input=json.dumps([x.tolist() for x in batch]), text=True
+    )
+    losses, gradient = map(np.float32, json.loads(output))
+    options = True, True, blank_label
+    assert_same(lambda x: compat.mxnet.nd.CTCLoss(x, *rest, *options), [logits], losses, [gradient])

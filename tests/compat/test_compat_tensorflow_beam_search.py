@@ -71,3 +71,18 @@ def test_against_tensorflow_when_nothing_is_pruned(merge_repeated):
     for ours, theirs in zip(decoded, their_decoded, strict=True):
         for field in ours._fields:
             np.testing.assert_array_equal(getattr(ours, field), getattr(theirs, field), strict=True)
+
+
+MASKED = np.float32([[[0, 0.1, 0.3]], [[0, -np.inf, -np.inf]]])  # Only "0" and "1 0" are left.
+
+
+def test_labellings_that_a_mask_rules_out_score_minus_infinity():
+    decoded, scores = ctc_beam_search_decoder(MASKED, [2], 8, 3)
+    assert [path.values.tolist() for path in decoded] == [[0], [1, 0], []]
+    assert np.isfinite(scores).tolist() == [[True, True, False]]
+
+
+def test_tensorflow_also_pads_with_minus_infinity():
+    tf = pytest.importorskip("tensorflow")
+    _, theirs = tf.nn.ctc_beam_search_decoder(MASKED, [2], 8, 3)
+    assert theirs[0, -1] == -np.inf

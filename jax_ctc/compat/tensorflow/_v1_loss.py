@@ -1,6 +1,4 @@
-"""TensorFlow's CTC functions, with sparse labels and the blank last."""
-
-from typing import Any
+"""TensorFlow 1's CTC loss, with sparse labels and the blank last."""
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +8,9 @@ from jax.typing import ArrayLike
 
 from jax_ctc import _checks
 from jax_ctc._guards import unguarded
-from jax_ctc._ops import greedy_decode
 from jax_ctc._ops import loss as _loss
 from jax_ctc.compat import _arguments, _ragged
-from jax_ctc.compat._sparse import SparseTensor, read_sparse, to_sparse
-from jax_ctc.compat._tensorflow_beam_search import ctc_beam_search_decoder
-
-__all__ = ["SparseTensor", "ctc_beam_search_decoder", "ctc_greedy_decoder", "ctc_loss"]
+from jax_ctc.compat._sparse import SparseTensor, read_sparse
 
 
 @unguarded
@@ -98,45 +92,6 @@ def ctc_loss(
     )
     losses = _loss.checked_losses(*checked)
     return _zero_rows(losses, too_long) if ignore else losses
-
-
-@unguarded
-def ctc_greedy_decoder(
-    inputs: ArrayLike,
-    sequence_length: ArrayLike,
-    merge_repeated: bool = True,
-    blank_index: int | None = None,
-) -> tuple[list[SparseTensor], Any]:
-    """The best path of each row, as `tf.nn.ctc_greedy_decoder` gives it.
-
-    Args:
-        inputs: `[T, B, V]` logits.
-        sequence_length: `[B]` frames in each row.
-        merge_repeated: Whether to merge equal classes on adjacent frames.
-        blank_index: The blank's class. None means `V - 1`.
-
-    Returns:
-        A list of one `SparseTensor`, and `[B, 1]` minus the sum of each frame's largest input, with
-        no softmax. They are NumPy arrays, except under `jit`, where the `SparseTensor` has `B * T`
-        entries and ends in padding. A row with NaN or `+inf` in a frame is empty and scores NaN.
-
-    Example:
-        >>> (decoded,), neg_sum_logits = ctc_greedy_decoder(jnp.eye(3)[:, None], [3])
-        >>> print(decoded.values, decoded.dense_shape, neg_sum_logits)
-        [0 1] [1 2] [[-3.]]
-    """
-    inputs = _arguments.floats(inputs, "inputs", "T, B, V")
-    frames, batch, classes = inputs.shape
-    options = greedy_decode.GreedyOptions(
-        _checks.check_blank(-1 if blank_index is None else blank_index, classes),
-        _checks.check_flag(merge_repeated, "merge_repeated"),
-        normalize=False,
-        time_major=True,
-    )
-    lengths = _arguments.lengths(sequence_length, "sequence_length", "inputs", batch, frames)
-    best = greedy_decode.decode(inputs, lengths, options)
-    _, (scores,) = _arguments.in_one_namespace(best.scores)
-    return [to_sparse(best.labels, best.lengths)], 0 - scores[:, None]
 
 
 def _drop_repeats(values: Array, rows: Array, offsets: Array) -> tuple[Array, Array]:
