@@ -130,7 +130,7 @@ def _only_at(index: int, values: Wide) -> Wide:
 
 
 def _probability(log_probs: Array) -> Wide:
-    return wide.emission(log_probs, jnp.zeros_like(log_probs))
+    return wide.emission(jnp.maximum(log_probs, -wide.FLOOR_NATS), jnp.zeros_like(log_probs))
 
 
 def _rows(array: Array, indices: Array) -> Array:

@@ -16,7 +16,7 @@ from jax.experimental import checkify
 
 import jax_ctc
 from jax_ctc._xla import extensions
-from jax_ctc.compat import mxnet, optax, paddle, tensorflow, torch, warpctc
+from jax_ctc.compat import keras, mxnet, optax, paddle, tensorflow, torch, warpctc
 
 LOGITS = oracle.random_batch(0, 3, 7, 0, 6)[0]
 LABELS = np.int32([[1, 2, 2], [3, 1, -1], [4, -1, -1]])
@@ -44,6 +44,11 @@ def flawed_loss(logits, labels, frames, **options):
 
 def stepped(logits, frames):
     return jax_ctc.beam_search_step(jax_ctc.BeamState.start(logits.shape[0]), logits, frames)
+
+
+def prefix_scores(logits, frames, parents, labels, candidates):
+    scorer = jax_ctc.PrefixScorer.start(logits, frames, beam_width=3).extend(parents, labels)
+    return scorer.score(), scorer.score(candidates)
 
 
 def packed_loss(data, offsets, labels):
@@ -87,6 +92,20 @@ OTHERS = {
     ),
     "lm.score": (lambda labels, lm: lm.score(labels), (LABELS, LM), ("b, u", None)),
     "word_ids": (LM.vocabulary.word_ids, (PATHS.clip(1)[None],), ("a, b, t",)),
+    "PrefixScorer": (
+        prefix_scores,
+        (LOGITS, FRAMES, 0 * LABELS, LABELS, LABELS[..., None]),
+        ("b, t, _", "b", "b, _", "b, _", "b, _, _"),
+    ),
+    "delay_penalty": (
+        lambda *batch: jax_ctc.ctc_loss(*batch[:-1], delay_penalty=batch[-1]),
+        (*BATCH[0], np.float32(0.1)),
+        (*BATCH[1], None),
+    ),
+    "keras": (lambda x, y: keras.ctc(y, x), (LOGITS, np.float32(LABELS.clip(0))), BATCH[1][:2]),
+    "keras ctc_decode": (keras.ctc_decode, (LOGITS, FRAMES), ("b, t, _", "b")),
+    "paddle ctc_loss": (paddle.ctc_loss, *PADDED),
+    "tensorflow 2": (lambda x, y, t, u: tensorflow.nn.ctc_loss(y, x, u, t), *PADDED),
     "optax": (
         optax.ctc_loss,
         (LOGITS, GAPS, LABELS, LABELS < 0),
