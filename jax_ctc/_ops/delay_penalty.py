@@ -39,10 +39,12 @@ def check_delay_penalty(penalty: Any, logit_lengths: Array, label_lengths: Array
 
 
 def penalty_of_each_row(penalty: Array | None, logits: Array, label_lengths: Array) -> Array:
-    """`[..., 1]` penalties, or `[..., 0]` if there are none, sharded as the rows are."""
-    zeros = jnp.zeros_like(label_lengths, real_dtype(logits.dtype))
+    """`[..., 1]` penalties, sharded as the rows are."""
     if penalty is None:
-        return zeros[..., None][..., :0]
+        # Nothing reads it, and this costs nothing to make. An empty array, saved for the backward
+        # pass of a `shard_map`, would crash the compiler of jaxlib 0.11.2.
+        return label_lengths[..., None]
+    zeros = jnp.zeros_like(label_lengths, real_dtype(logits.dtype))
     return (zeros + _not_differentiable(penalty.astype(zeros.dtype)))[..., None]
 
 

@@ -137,8 +137,12 @@ def _forward_rule(options: GraphOptions, backend: str, *operands: Array) -> tupl
 
 def _backward_rule(options: GraphOptions, backend: str, saved: Any, cotangents: Array) -> Any:
     for_logits, for_weights = _backward(*saved, cotangents, options=options, backend=backend)
-    shared_axes = tuple(range(for_weights.ndim - saved[3].ndim))
-    return for_logits, None, None, for_weights.sum(shared_axes), None, None
+    weights = jax.typeof(saved[3])
+    for_weights = for_weights.sum(tuple(range(for_weights.ndim - weights.ndim)))
+    if (mesh := jax.typeof(for_weights).sharding.mesh).explicit_axes:
+        # The batch may be sharded although the graphs are not.
+        for_weights = jax.reshard(for_weights, jax.NamedSharding(mesh, weights.sharding.spec))
+    return for_logits, None, None, for_weights, None, None
 
 
 _differentiable.defvjp(_forward_rule, _backward_rule)

@@ -172,6 +172,7 @@ def checked_losses(
     delay_penalty: Array | None = None,
 ) -> Array:
     """`ctc_loss` once its arguments have been checked."""
+    options = options._replace(has_delay_penalty=delay_penalty is not None)
     run = functools.partial(loss_primitives.loss, options=options, backend=backend)
     run = functools.partial(map_shared_logits, run)
     run_on_logits = _from_time_major(run) if options.time_major else run
@@ -192,7 +193,9 @@ def _from_time_major(function: Callable[..., Any]) -> Callable[..., Any]:
 def _posteriors(
     inputs: Inputs, options: LossOptions, backend: str, delay_penalty: Array | None
 ) -> Array:
-    options = options._replace(saves_occupancy=backend == "jax")
+    options = options._replace(
+        saves_occupancy=backend == "jax", has_delay_penalty=delay_penalty is not None
+    )
 
     def run(*inputs: Array) -> Array:
         saved = loss_primitives.forward(*inputs, options=options, backend=backend)

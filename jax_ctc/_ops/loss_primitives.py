@@ -28,7 +28,6 @@ from jax_ctc._xla import (
 )
 
 INPUTS = {"logits": CLIP, "logit_lengths": CLIP, "labels": ROW, "label_lengths": ROW}
-# A row has one delay penalty or none, so that the kernels can tell from a shape.
 _INPUTS = INPUTS | {"delay_penalties": ROW}
 _SAVED = {"losses": ROW, "frame_stats": CLIP, "checkpoints": ROW, "label_logits": ROW}
 _PLATFORMS = {"cpu": KERNEL, "cuda": KERNEL, "other": PLAIN}
@@ -45,7 +44,7 @@ def _saved(options: LossOptions, clip: Operands) -> list[Result]:
     frames, words = clip.logits.shape[0], real_dtype(clip.logits.dtype).itemsize // 4
     stats = Result(CLIP, (frames, len(FrameStats._fields) * words), jnp.uint32)
     occupancy = Result(ROW, (frames, (clip.labels.shape[-1] + 1) * words), jnp.uint32)
-    return [*_losses(options, clip), stats, occupancy, Result(ROW, (0,), jnp.uint32)]
+    return [*_losses(options, clip), stats, occupancy, Result(ROW, (1,), jnp.uint32)]
 
 
 def _gradient(_: LossOptions, clip: Operands) -> list[Result]:
@@ -56,7 +55,7 @@ def _plain_forward(options: LossOptions, *inputs: Any) -> list[Array]:
     losses, saved = plain.forward(options, *inputs)
     if options.saves_occupancy:
         stats = jnp.stack(saved.stats, -1)
-        no_logits = jnp.zeros((*losses.shape, 0), jnp.uint32)
+        no_logits = jnp.zeros((*losses.shape, 1), jnp.uint32)
         return [losses, stats.view(jnp.uint32), saved.occupancy.view(jnp.uint32), no_logits]
     # The backward pass recomputes, so nothing reads these zeros and XLA drops them.
     _, *unused = _saved(options, Operands(**dict(zip(_INPUTS, inputs, strict=True))))

@@ -15,6 +15,7 @@ class LossOptions(NamedTuple):
     merge_repeated: bool
     time_major: bool = False
     saves_occupancy: bool = False  # Instead of the checkpoints, which only native kernels read.
+    has_delay_penalty: bool = False
 
 
 class Saved(NamedTuple):
@@ -33,9 +34,10 @@ def forward(
     """`[N]` losses, and what their gradient can reuse, which XLA drops if nothing reads it.
 
     A loss is +inf for an impossible row, and NaN for an invalid one or an unusable clip.
-    `penalties` is `[N, 1]`, or `[N, 0]` without a delay penalty.
+    `penalties` is `[N, 1]`, and is read only if the options say so.
     """
     frames, classes = logits.shape
+    penalties = _in_force(options, penalties, logits)
     live = jnp.arange(frames) < length
     logits = batch.widen(logits)
     peaks, others = stats = _masked(batch.frame_stats(logits), live)
@@ -75,6 +77,7 @@ def gradient(
     Without what `forward` has `saved`, it is itself differentiable to any order.
     """
     frames, classes = logits.shape
+    penalties = _in_force(options, penalties, logits)
     live = (jnp.arange(frames) < length) | ~batch.is_valid_length(length, frames)
     weights = jnp.where(jnp.isfinite(losses), cotangents, 0)
     poisoned = jnp.any(jnp.isnan(losses) & (cotangents != 0)) | ~jnp.isfinite(weights).all()
@@ -140,6 +143,11 @@ def tangents(
         return jnp.where(jnp.isnan(loss[0]), jnp.nan, change)
 
     return lax.map(row_tangent, (labels, label_lengths, penalties, losses))
+
+
+def _in_force(options: LossOptions, penalties: Array, logits: Array) -> Array:
+    """`[N, 1]` delay penalties, or `[N, 0]` if there are none."""
+    return penalties[:, : int(options.has_delay_penalty)].astype(batch.real_dtype(logits.dtype))
 
 
 def _masked(stats: batch.FrameStats, counts: Array) -> batch.FrameStats:

@@ -30,6 +30,8 @@ def declared_buffers(
     """The buffers that an extension, by default the CPU's, declares under a name.
 
     They hold 32-bit words. JAX never differentiates integers, whatever the kernels keep in them.
+    None is empty: under `shard_map`, what one pass saves is an operand of the next, and an empty
+    one crashes the compiler of jaxlib 0.11.2.
     """
     shapes = list(vars(operands).values())
 
@@ -48,6 +50,6 @@ def declared_buffers(
 
     module = (extension or extensions.by_platform["cpu"]).module
     return [
-        Result(ROW if per_row else CLIP, ((evaluate(size) + 3) // 4,), jnp.uint32)
+        Result(ROW if per_row else CLIP, (max_dim((evaluate(size) + 3) // 4, 1),), jnp.uint32)
         for per_row, size in module.buffers[name]
     ]

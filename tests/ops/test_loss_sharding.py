@@ -197,3 +197,13 @@ def test_a_sharded_nbest_axis(backend, mesh):
     lengths = frames[:, None], np.stack([counts, counts], 1)
     losses = ctc_loss(logits[:, None], rows, *lengths, backend=backend)
     np.testing.assert_allclose(losses, np.stack([LOSSES, LOSSES], 1), rtol=1e-6)
+
+
+def test_the_gradient_of_a_shard_map_saves_no_empty_array(backend, mesh):
+    """The compiler of jaxlib 0.11.2 crashes on one."""
+    loss = functools.partial(ctc_loss, backend=backend)
+    loss = jax.shard_map(loss, in_specs=ROWS, out_specs=ROWS)
+    logits, *rest = place(mesh, BATCH, [ROWS] * 4)
+    saved = jax.eval_shape(lambda x: jax.vjp(lambda x: loss(x, *rest), x)[1], logits)
+    assert all(x.size for x in jax.tree.leaves(saved))
+    assert_right(*run(loss, logits, *rest)[:2])

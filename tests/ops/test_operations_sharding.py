@@ -10,7 +10,15 @@ from jax.experimental import checkify
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
-from jax_ctc import Vocabulary, debug_checks, edit_distance, sequence_conv
+from jax_ctc import (
+    LabelGraph,
+    Vocabulary,
+    ctc_loss,
+    debug_checks,
+    edit_distance,
+    graph_loss,
+    sequence_conv,
+)
 from jax_ctc._ops.greedy_decode import GreedyOptions, decode
 from jax_ctc.compat import tensorflow, warpctc
 
@@ -102,3 +110,12 @@ def test_checkify_names_a_bad_row_on_an_explicit_mesh():
         error, edits = jax.jit(checkify.checkify(edit_distance))(tokens, tokens)
     assert error.get().startswith("`hypotheses` holds -5 in row 2 at position 0")
     assert edits.distance.tolist() == [0, 0, -1, 0]
+
+
+def test_replicated_graphs_score_sharded_logits():
+    logits, labels = problem()[0][2], np.ones((8, 2), np.int32)
+    graphs = LabelGraph.from_labels(labels)
+    with jax.set_mesh(mesh(AxisType.Explicit)):
+        gradient = jax.jit(jax.grad(lambda x: graph_loss(x, graphs).sum()))
+        found = gradient(jax.device_put(logits, P("batch")))
+    assert_close(found, jax.grad(lambda x: ctc_loss(x, labels).sum())(logits))

@@ -75,6 +75,7 @@ def test_a_handler_refuses_buffers_that_do_not_fit():
     results = jax.ShapeDtypeStruct((2,), np.float32), jax.ShapeDtypeStruct((1,), np.uint32)
     call = jax.ffi.ffi_call("jax_ctc_cpu_loss", results)
     options = {"blank_id": 0, "normalize": True, "merge_repeated": True, "time_major": False}
+    options["has_delay_penalty"] = False
     lengths = np.ones(2, np.int32)
     operands = np.zeros((2, 9, 4), np.float32), lengths, np.ones((2, 1), np.int32), lengths
     with (
@@ -83,7 +84,7 @@ def test_a_handler_refuses_buffers_that_do_not_fit():
             (ValueError, RuntimeError), match=r"statistics has shape \[1\] and must have 144"
         ),
     ):
-        jax.block_until_ready(call(*operands, np.zeros((2, 0), np.float32), **options))
+        jax.block_until_ready(call(*operands, lengths[:, None], **options))
 
 
 @pytest.mark.parametrize(("driver", "loads"), [(0, True), (11080, False), (99000, True)])

@@ -20,14 +20,15 @@ inline const Buffer kLabelLogits =
 inline const std::array kLossSaved = {kFrameStats, kLossCheckpoints, kLabelLogits};
 inline const bool kLossSavedIsDeclared = DeclareBuffers("loss_saved", kLossSaved);
 
-// (logits, logit_lengths, labels, label_lengths, delay penalties), of which the last may be empty.
+// (logits, logit_lengths, labels, label_lengths, delay penalties)
 inline LossProblem ReadLossInputs(const Call& call) {
   LossProblem problem{};
   problem.logits = call.ReadLogits(0);
   problem.labels = call.ReadLabels(2, problem.logits);
   problem.normalize = call.Flag("normalize");
   problem.merge_repeated = call.Flag("merge_repeated");
-  if (const Array penalties = call.Operand(4, "delay penalties"); penalties.Count() > 0) {
+  if (call.Flag("has_delay_penalty")) {
+    const Array penalties = call.Operand(4, "delay penalties");
     VisitStorage(problem.logits.type, [&]<class Storage>() {
       problem.delay_penalties = penalties.Data<RealFor<Storage>>(problem.Rows());
     });
