@@ -18,6 +18,7 @@ from jax.experimental import checkify
 _FLOATS = tuple(map(jnp.dtype, (jnp.float32, jnp.bfloat16, jnp.float16, jnp.float64)))
 _NUMPY = (np.ndarray, np.generic)
 _INT32 = np.iinfo(np.int32)
+_FEWEST_REAL_FRAMES = 8
 # Part of the key of JAX's caches, so that a function traced one way is never reused the other way.
 _checks_traced_values = jax.make_user_context(default_value=False)
 
@@ -193,9 +194,22 @@ def refuse_probabilities(logits: Any, lengths: Any) -> None:
         )
 
 
+def refuse_probabilities_for_loss(logits: Any, lengths: Any) -> None:
+    """Looks only at clips on the host, so that a training step never waits for its accelerator.
+
+    A few frames pass: the known answers of warp-ctc and others take such numbers as logits.
+    """
+    if is_concrete(logits) and logits.shape[-2] >= _FEWEST_REAL_FRAMES and _is_on_host(logits):
+        refuse_probabilities(logits, lengths)
+
+
+def _is_on_host(array: Any) -> bool:
+    return isinstance(array, np.ndarray) or next(iter(array.devices())).platform == "cpu"
+
+
 def _start_on_host(logits: Array) -> np.ndarray:
     """At least the first frame. Reading a CPU's array copies nothing, and compiles nothing."""
-    if next(iter(logits.devices())).platform == "cpu":
+    if _is_on_host(logits):
         return jax.device_get(logits if logits.is_fully_replicated else logits.addressable_data(0))
     if not jax.sharding.get_abstract_mesh().empty:  # There, no operation takes one shard.
         return np.full(1, np.nan)

@@ -81,6 +81,7 @@ def ctc_loss(
     inputs, options = check_arguments(
         logits, labels, logit_lengths, label_lengths, blank_id, normalize, merge_repeated
     )
+    _checks.refuse_probabilities_for_loss(*inputs[:2])
     zero_infinity = _checks.check_flag(zero_infinity, "zero_infinity")
     penalty = check_delay_penalty(delay_penalty, inputs[1], inputs[3])
     return checked_losses(inputs, options, zero_infinity, _checks.check_backend(backend), penalty)
@@ -117,6 +118,7 @@ def ctc_posteriors(
     inputs, options = check_arguments(
         logits, labels, logit_lengths, label_lengths, blank_id, normalize, merge_repeated
     )
+    _checks.refuse_probabilities_for_loss(*inputs[:2])
     penalty = check_delay_penalty(delay_penalty, inputs[1], inputs[3])
     return _posteriors(inputs, options, _checks.check_backend(backend), penalty)
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_ctc import beam_search, forced_align, greedy_decode
+from jax_ctc import beam_search, ctc_loss, ctc_posteriors, forced_align, greedy_decode
 
 LOGITS = np.random.default_rng(0).normal(size=(2, 6, 30)).astype(np.float32)
 LENGTHS = np.int32([6, 3])
@@ -23,6 +23,20 @@ def test_probabilities_are_refused(name, convert):
     probabilities[1, 3:] = -7  # Padding does not count.
     with pytest.raises(ValueError, match=r"holds probabilities.*log"):
         CALLS[name](convert(probabilities), LENGTHS)
+
+
+@pytest.mark.parametrize("function", [ctc_loss, ctc_posteriors])
+def test_the_loss_refuses_probabilities_on_the_host(function):
+    probabilities = np.asarray(jax.nn.softmax(LOGITS)).reshape(12, 30)
+    for given in (probabilities, jax.device_put(probabilities, jax.devices("cpu")[0])):
+        with pytest.raises(ValueError, match=r"holds probabilities.*log"):
+            function(given, [1, 2])
+
+
+def test_the_loss_takes_a_few_such_frames_as_logits():
+    logits = np.float32([[0.1, 0.6, 0.1, 0.1, 0.1], [0.1, 0.1, 0.6, 0.1, 0.1]])
+    expected = -2 * np.log(np.exp(0.6) / (np.exp(0.6) + 4 * np.exp(0.1)))
+    assert ctc_loss(logits, [1, 2]) == pytest.approx(expected, rel=1e-5)
 
 
 def test_logits_that_only_start_like_probabilities_pass():
