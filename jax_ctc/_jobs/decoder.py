@@ -22,6 +22,7 @@ from jax_ctc._lm.beam_stream import check_history
 from jax_ctc._lm.hotwords import Hotwords
 from jax_ctc._lm.ngram import NgramModel
 from jax_ctc._lm.search_plan import MAX_BEAM_WIDTH, check_beam_width, plan_search
+from jax_ctc._text.error_rates import word_error_rate
 from jax_ctc._text.vocabulary import Vocabulary, Word, check_vocabulary
 
 # Runners-up can part from the best at the start of a clip, and each then needs room for its tokens.
@@ -166,7 +167,8 @@ class Decoder:
         """Returns a decoder like this one, with the `weights` that gave the fewest word errors.
 
         It decodes the clips a few hundred times. Give it a thousand words or more, and measure the
-        result on other clips. It keeps its own weights unless others do better.
+        result on other clips. It keeps its own weights unless others do better. In a script without
+        spaces, each character counts as a word.
 
         Args:
             clips: A list of `[T, V]` logits, or a padded batch.
@@ -177,12 +179,14 @@ class Decoder:
             raise ValueError("This decoder has no weights to tune; give it `lm` or `hotwords`.")
         rows = _unpadded(clips, logit_lengths)
         rows = [rows] if isinstance(rows, np.ndarray) else list(rows)
-        texts = self.vocabulary._transcripts(references)[0]
+        texts, _ = self.vocabulary._transcripts(references)
+        texts = [" ".join(self.vocabulary._split(text)) for text in texts]
 
         def heard(decoder: Decoder) -> list[str]:
             return [decoder._transcribe(x, f"clips[{row}]").text for row, x in enumerate(rows)]
 
-        error_rate = self.vocabulary.word_error_rate
+        # Otherwise a Chinese sentence is one word, and nearly every setting gets it wrong.
+        error_rate = functools.partial(word_error_rate, unspaced=True)
         _check_letter_case(heard(self), texts, error_rate)
         weights = best_weights(
             self.weights,

@@ -24,7 +24,7 @@ MAX_LINE_BYTES = 1 << 20
 MAX_PREAMBLE_LINES = 10_000
 
 _CHARACTERS_AT_ONCE = 1 << 24
-_COUNT = re.compile(r"ngram\s+(\d{1,30})\s*=\s*(\d{1,30})")
+_COUNT = re.compile(r"ngram\s+\+?(\d{1,30})\s*=\s*\+?(\d{1,30})(?:\s.*)?")
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _ROUNDING = 1e-4  # IRSTLM writes a probability of 1 as a logarithm just above 0.
 _LARGEST = 1e5  # Of a base-10 logarithm, so that sums of them stay finite.

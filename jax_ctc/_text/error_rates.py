@@ -11,25 +11,31 @@ from jax_ctc._text.characters import UNSPACED
 
 _CHARACTER = re.compile(r"<unk>|\[unk]|.", re.IGNORECASE)
 _WORD_OR_UNSPACED = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
-_SPACE_BY_UNSPACED = re.compile(f" (?=[{UNSPACED}])|(?<=[{UNSPACED}]) ")
+_SPACE_WITHIN_SPACED = re.compile(f"[^{UNSPACED}] [^{UNSPACED}]")
 _NARROWEST = 64
 
 
-def words_of(text: str, *, unspaced: bool) -> list[str]:
+def word_error_rate(hypotheses: list[str], references: list[str], *, unspaced: bool) -> float:
     """With `unspaced`, each character of a script without spaces is a word too."""
-    return _WORD_OR_UNSPACED.findall(text) if unspaced else text.split()
+    split = _WORD_OR_UNSPACED.findall if unspaced else str.split
+    return _error_rate(list(map(split, hypotheses)), list(map(split, references)))
 
 
-def characters_of(text: str, *, unspaced: bool) -> list[str]:
-    """With `unspaced`, a space beside a script without spaces is no character."""
-    return _CHARACTER.findall(without_idle_spaces(text) if unspaced else text)
+def character_error_rate(hypotheses: list[str], references: list[str], *, unspaced: bool) -> float:
+    """With `unspaced`, a space is no character."""
+
+    def split(text: str) -> list[str]:
+        return _CHARACTER.findall(text.replace(" ", "") if unspaced else text)
+
+    return _error_rate(list(map(split, hypotheses)), list(map(split, references)))
 
 
-def without_idle_spaces(text: str) -> str:
-    return _SPACE_BY_UNSPACED.sub("", text)
+def has_spaces(sides: list[list[str]]) -> bool:
+    """Whether any text has a space that a change of script does not show as well."""
+    return any(_SPACE_WITHIN_SPACED.search(text) for texts in sides for text in texts)
 
 
-def error_rate(hypotheses: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> float:
+def _error_rate(hypotheses: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> float:
     """The edits of all rows, divided by the references' total length."""
     if len(hypotheses) != len(references):
         raise ValueError(f"Got {len(hypotheses)} hypotheses for {len(references)} references.")

@@ -56,13 +56,22 @@ def _settle_blank(found: Statement, blank_id: int | None) -> None:
     """The caller's blank, or else the files', or else the one token that is named as a blank."""
     tokens, likely = found.tokens, token_list.likely_blanks(found.tokens)
     if blank_id is None:
+        likely = [0, 1] if likely == [1] and token_list.starts_as_fairseq(tokens) else likely
         if found.blank_id is None and len(likely) != 1:
             raise ValueError(_no_blank(tokens, likely))
         found.blank_id = likely[0] if found.blank_id is None else found.blank_id
-    elif blank_id == -1 and not likely and found.blank_id is None and tokens[-1] != HOLE:
+    elif blank_id == -1 and found.blank_id is None and _lacks_last_blank(tokens, likely):
         found.tokens, found.blank_id = (*tokens, BLANK), len(tokens)
     elif blank_id != found.blank_id:
         found.tokens, found.blank_id = token_list.check_blank(tokens, blank_id)
+
+
+def _lacks_last_blank(tokens: tuple[str, ...], likely: list[int]) -> bool:
+    """NeMo adds its blank even to a tokenizer that has a token for padding."""
+    if not likely:
+        return tokens[-1] != HOLE
+    is_last_spoken = token_list.is_spoken(tokens[-1])
+    return is_last_spoken and all(token_list.is_padding(tokens[label]) for label in likely)
 
 
 def _no_blank(tokens: tuple[str, ...], likely: list[int]) -> str:

@@ -19,8 +19,10 @@ def read_hugging_face(file: Path, language: str | None, blank_id: int | None) ->
     model = _beside(file, "config.json")
     if _is_by_language(content):
         content = _one_language(content, language or settings.get("target_lang"))
-        # The other files describe whichever language was saved last.
-        found, model = Statement(in_class_order(content)), {}
+        found = Statement(in_class_order(content))
+        # config.json describes whichever language was saved last. Only a first class is shared.
+        is_shared = model.get("pad_token_id") == 0 and token_list.starts_as_fairseq(found.tokens)
+        model = {"pad_token_id": 0} if is_shared else {}
     elif language is not None:
         raise ValueError("`language` is for a vocab.json that holds several, and this holds one.")
     elif isinstance(content, dict) and isinstance(content.get("model"), dict):

@@ -1,6 +1,7 @@
 """Reads a text file with a token on each line, and perhaps its class."""
 
 import re
+import string
 from pathlib import Path
 
 from jax_ctc._text import pieces, token_list
@@ -10,6 +11,7 @@ from jax_ctc._text.token_list import BLANK, HOLE
 
 _TOKEN_AND_NUMBER = re.compile(r"[ \t]*?([^ \t]*)[ \t]+(-?\d[\d.e+-]{0,20})[ \t]*")
 _NUMBER_AND_TOKEN = re.compile(r"[ \t]*(\d{1,20})[ \t]+([^ \t]*)[ \t]*")
+_PADDED_BASE64 = re.compile(r"[A-Za-z0-9+/]{2,}==?")
 
 
 def read_list(file: Path, blank_id: int | None, delimiter: str | None) -> Statement:
@@ -36,6 +38,10 @@ def read_list(file: Path, blank_id: int | None, delimiter: str | None) -> Statem
             f"Line {odd[0]} is {rows[odd[0]][:60]!r}, but every line must hold one token, or "
             "every line a token and its class."
         )
+    if len(rows) == 1 and len(rows.get(1, "")) > 1:
+        raise ValueError("It lists one token. If each character is a token, write one a line.")
+    if rows and all(re.search(".,.", line) for line in rows.values()):
+        raise ValueError("It is a table with commas. Give its column of tokens to `Vocabulary`.")
     tokens = tuple(line.strip(" \t") or line[:1] for line in lines)
     _check_white_lines(tokens, delimiter)
     return _read_plain(tokens, blank_id, delimiter)
@@ -58,7 +64,7 @@ def _check_white_lines(tokens: tuple[str, ...], delimiter: str | None) -> None:
 
 def _speech_delimiter(tokens: tuple[str, ...]) -> str | None:
     """A delimiter that no dictionary for OCR has. Those list "|" among other symbols."""
-    is_pipe = "|" in tokens and not pieces.RARE_SYMBOLS.intersection(tokens)
+    is_pipe = "|" in tokens and pieces.RARE_SYMBOLS.union(string.digits).isdisjoint(tokens)
     return pieces.marked_pieces(tokens) or ("<space>" if "<space>" in tokens else "|" * is_pipe)
 
 
@@ -69,6 +75,8 @@ def _read_numbered(rows: dict[int, tuple[str, str]]) -> Statement:
         if any(not n.startswith("-") and n.strip("0.") for _, n in rows.values()):
             raise ValueError("Its second column holds neither classes nor SentencePiece's scores.")
         return Statement(tuple(tokens))
+    if 3 * sum(bool(_PADDED_BASE64.fullmatch(token)) for token in tokens) > len(tokens):
+        raise ValueError("Its tokens are in base64, as tiktoken's are. Pass the tokenizer.json.")
     classes = [int(number) for _, number in rows.values()]
     is_dense = max(classes) < 2 * len(classes) and 2 * len(set(classes)) > len(classes)
     if not is_dense:
@@ -94,9 +102,17 @@ def _read_numbered(rows: dict[int, tuple[str, str]]) -> Statement:
 
 def _read_plain(tokens: tuple[str, ...], blank_id: int | None, delimiter: str | None) -> Statement:
     """One token a line. PaddleOCR's models put a blank before them, and most a space after."""
-    if token_list.likely_blanks(tokens):
+    likely = token_list.likely_blanks(tokens)
+    ends_in_printed_symbol = blank_id == 0 and likely == [len(tokens) - 1] and len(tokens[-1]) == 1
+    if likely and not ends_in_printed_symbol:
         return Statement(tokens)
-    if blank_id == 0 and tokens[0] not in (HOLE, "-", "_") and not is_name(tokens[0]):
+    if blank_id == 0 and tokens[0] in ("-", "_"):
+        if " " not in tokens and not _speech_delimiter(tokens):
+            raise ValueError(
+                f"Line 1, {tokens[0]!r}, may be the blank or a printed character. Give the list to "
+                f"`Vocabulary`: as it is, or for PaddleOCR as `[{BLANK!r}, *tokens, ' ']`."
+            )
+    elif blank_id == 0 and tokens[0] != HOLE and not is_name(tokens[0]):
         tokens = (BLANK, *tokens)
     if tokens[0] not in (HOLE, BLANK) or blank_id not in (None, 0):
         return Statement(tokens)

@@ -13,7 +13,9 @@ BYTE_LEVEL_SPACE = "Ġ"
 # Marks of a piece that is joined to its neighbour. Every other mark stands for a space.
 JOINERS = JOINS_PREVIOUS, JOINS_NEXT = "##", "@@"
 
+_SPACE_BYTE = "<0x20>"
 _BYTE_PIECES = re.compile(r"(?:<0x[0-9A-Fa-f]{2}>)+")
+_SEVERAL_LETTERS = re.compile(rf"[^\W_{characters.UNSPACED}]{{2,}}")
 RARE_SYMBOLS = frozenset("\\^`{}~<>[]=@")
 
 
@@ -124,6 +126,9 @@ def _lone_delimiter(spoken: Sequence[str], tokens: Sequence[str]) -> str | None:
     for certain in (" ", "<space>", "[space]", "<spc>"):
         if found := [token for token in spoken if token.lower() == certain]:
             return found[0]
+    spelled_out = [token for token in spoken if _SEVERAL_LETTERS.fullmatch(token)]
+    if [token.lower() for token in spelled_out] == ["space"]:
+        return spelled_out[0]
     printed = {SENTENCEPIECE_MARK: _prints_block(tokens), "|": _prints_pipe(tokens)}
     listed = [mark for mark in (*printed, "</w>", "<sp>", "␣") if mark in spoken]
     likely = [mark for mark in listed if not printed.get(mark)]
@@ -134,6 +139,14 @@ def _lone_delimiter(spoken: Sequence[str], tokens: Sequence[str]) -> str | None:
             f"Cannot tell whether {' or '.join(map(repr, listed))} parts words or is a printed "
             f"character. Pass `word_delimiter={listed[-1]!r}` or whichever token parts words, or "
             "`word_delimiter=None` if none does. If the model has a class for the space, list it."
+        )
+    if not listed and _SPACE_BYTE in spoken:
+        return _SPACE_BYTE
+    if not listed and len(spelled_out) > max(3, len(spoken) / 5):
+        raise ValueError(
+            f"Many tokens have several letters, as {spelled_out[-1]!r} does, and none marks a word "
+            'boundary. Pass `word_delimiter=" "` to write spaces between them, as for phonemes or '
+            "whole words, or `word_delimiter=None` to join them."
         )
     return likely[0] if likely else None
 
@@ -177,7 +190,7 @@ def read_tokens(tokens: Sequence[str], convention: Convention) -> list[str]:
     space = delimiter if not is_whole else None if _prints_block(tokens) else SENTENCEPIECE_MARK
 
     def read(token: str) -> str:
-        if _BYTE_PIECES.fullmatch(token):
+        if is_byte_piece(token):
             text = characters.from_bytes(bytes.fromhex(re.sub("<0x|>", "", token)))
             return " " * (is_whole and not continues_character(text)) + text
         if byte_of and byte_of.keys() >= set(token):
@@ -197,6 +210,10 @@ def read_tokens(tokens: Sequence[str], convention: Convention) -> list[str]:
         "" if label in silent else read(token).replace(characters.BYTE_ORDER_MARK, "")
         for label, token in enumerate(tokens)
     ]
+
+
+def is_byte_piece(token: str) -> bool:
+    return bool(_BYTE_PIECES.fullmatch(token))
 
 
 def _extends(token: str, mark: str) -> bool:

@@ -13,9 +13,12 @@ BLANK = "<blank>"  # The token of a blank that the model's list leaves out.
 HOLE = ""  # The token of any other class that it leaves out.
 
 _MOST_HOLES = 1000  # Beyond one for each token.
-_BRACKETS = "<>[]{}()|_#*"
+_BRACKETS = "<>[]{}()|_#*«»⟨⟩"
 _PLAIN_NAMES = ("blank", "blk", "pad")
-_BLANK_WORDS = re.compile(r"(ctc[-_ ]?)?(blank|blk|blnk)([-_ ]?\w*)|ctc|b")
+# Symbols that stand in for a blank with no name, the least likely to be printed first.
+_STAND_INS = (HOLE, "\0", "__", "--", "_", "-")
+_BLANK_WORDS = re.compile(r"/?(ctc[-_ ]?)?(blank|blk|blnk)([-_ ]?\w*)|ctc|b")
+_BLANK_WITHOUT_BRACKETS = re.compile(r"ctc[-_ ]?blank|blank[-_ ]?(token|id|label|symbol|char)")
 _PADDING_WORDS = re.compile(r"pad(ding)?([-_]token)?|eps(ilon)?|null?|[εϵ∅]")
 _MARKER_WORDS = re.compile(r"/?s|[sbe]os|sos/eos|cls|sep|mask|go|(endof|startof)\w+")
 _UNKNOWN_WORDS = re.compile(r"unk(nown)?|oov")
@@ -72,6 +75,8 @@ def _name(token: str) -> str:
 def _blank_rank(token: str) -> int:
     """2 for a token that is named as the blank, 1 for padding and the like, and otherwise 0."""
     name = _name(token)
+    if _BLANK_WITHOUT_BRACKETS.fullmatch(token.lower()):
+        return 2
     if name == "b":  # Also HTML's bold, or the letter between word marks.
         return int(token.lower() == "<b>")
     return 2 if _BLANK_WORDS.fullmatch(name) else int(bool(_PADDING_WORDS.fullmatch(name)))
@@ -101,9 +106,9 @@ def likely_blanks(tokens: Sequence[str]) -> list[int]:
     for label, token in enumerate(tokens):
         is_at_end = label in (0, len(tokens) - 1)
         is_symbol = token in ("∅", "␢") or (token in ("ε", "ϵ") and not is_greek)
-        is_word = token.lower() in _PLAIN_NAMES and not has_words
+        is_word = token.lower().strip(_BRACKETS) in _PLAIN_NAMES and not has_words
         if is_word or (is_symbol and is_at_end):
-            ranks[label] = 1
+            ranks[label] = max(ranks[label], 1)
     best = max(ranks, default=0)
     return [label for label, rank in enumerate(ranks) if best and rank == best]
 
@@ -116,6 +121,29 @@ def is_spoken(token: str) -> bool:
     if _name(token) or token.lower() in ("", "ε", "ϵ", *_PLAIN_NAMES):
         return False
     return any(c.isalnum() or c.isspace() or c in "'\"!?.,;:|▁" for c in token)
+
+
+def is_padding(token: str) -> bool:
+    """Whether the token is named for something that only some models use as their blank."""
+    return _blank_rank(token) == 1
+
+
+def starts_as_fairseq(tokens: Sequence[str]) -> bool:
+    """In fairseq's own models `<s>` is the blank. In those tuned elsewhere it is `<pad>`."""
+    return tuple(tokens[:2]) == ("<s>", "<pad>")
+
+
+def _is_first_in_doubt(tokens: Sequence[str]) -> bool:
+    """Whether a first token that is not named as a blank may well be something else."""
+    first, last = tokens[0], tokens[-1]
+    if _name(first):
+        return True
+    if last in _STAND_INS and first not in _STAND_INS[: _STAND_INS.index(last) + 1]:
+        return True
+    # A sorted list of characters starts with a run of symbols, such as "#$%" or "-.0".
+    second = tokens[1] if len(tokens) > 1 else HOLE
+    are_symbols = len(first) == len(second) == 1 and not second.isalpha()
+    return are_symbols and first.isprintable() and 0 < ord(second) - ord(first) <= 3
 
 
 def check_blank(tokens: tuple[str, ...], blank_id: int | None) -> tuple[tuple[str, ...], int]:
@@ -143,10 +171,9 @@ def check_blank(tokens: tuple[str, ...], blank_id: int | None) -> tuple[tuple[st
             f"{found}, but the blank seems to be {tokens[likely[0]]!r}; pass "
             f"`blank_id={likely[0]}`. {remedy}"
         )
-    is_other_name = is_unknown(token) or _MARKER_WORDS.fullmatch(_name(token))
-    if is_spoken(token) or (blank_id is None and is_other_name):
-        remedy = "If it is this token, pass `blank_id=0`." if is_other_name else remedy
-        if tokens[-1] in (HOLE, "_", "-"):
+    if is_spoken(token) or (blank_id is None and _is_first_in_doubt(tokens)):
+        remedy = remedy if is_spoken(token) else "If it is this token, pass `blank_id=0`."
+        if not is_spoken(tokens[-1]):
             remedy += f" If it is {tokens[-1]!r}, pass `blank_id=-1`."
         raise ValueError(
             f"{found}, so the list seems to leave out the blank. If the blank follows the last "

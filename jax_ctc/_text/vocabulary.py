@@ -338,6 +338,8 @@ class Vocabulary:
     def word_error_rate(self, hypotheses: Transcripts, references: Transcripts) -> float:
         """Returns the word edits of a whole corpus divided by its number of reference words.
 
+        If both sides are strings, white space parts their words, whatever the vocabulary.
+
         Args:
             hypotheses: Strings, or whatever `decode` takes, with at most one batch axis. Of a beam
                 search's result for a batch, each row's best counts.
@@ -350,24 +352,19 @@ class Vocabulary:
             >>> Vocabulary("-|abc").word_error_rate(["a b", "c c"], ["a b", "c a"])
             0.25
         """
-        sides = [self._transcripts(side) for side in (hypotheses, references)]
-        if self._lost_spaces(sides):
+        sides, unspaced = self._to_compare(hypotheses, references)
+        if unspaced and error_rates.has_spaces(sides):
             raise ValueError(
                 "This vocabulary has no `word_delimiter`, so its labels do not say where the "
                 "strings' words end. Pass strings on both sides, or use `character_error_rate`."
             )
-        split = functools.partial(error_rates.words_of, unspaced=self.word_delimiter is None)
-        return error_rates.error_rate(*(list(map(split, texts)) for texts, _ in sides))
+        return error_rates.word_error_rate(*sides, unspaced=unspaced)
 
     @unguarded
     def character_error_rate(self, hypotheses: Transcripts, references: Transcripts) -> float:
         """Like `word_error_rate`, over characters. A space counts as one, and so does `<unk>`."""
-        sides = [self._transcripts(side) for side in (hypotheses, references)]
-        space = "" if self._lost_spaces(sides) else " "
-        split = functools.partial(error_rates.characters_of, unspaced=self.word_delimiter is None)
-        return error_rates.error_rate(
-            *([split(text.replace(" ", space)) for text in texts] for texts, _ in sides)
-        )
+        sides, unspaced = self._to_compare(hypotheses, references)
+        return error_rates.character_error_rate(*sides, unspaced=unspaced)
 
     @functools.cached_property
     def _written(self) -> np.ndarray:
@@ -392,13 +389,17 @@ class Vocabulary:
 
     @functools.cached_property
     def _classes(self) -> dict[str, int]:
-        return {token: label for label, token in reversed(list(enumerate(self.tokens)))}
+        """Of a token that is listed twice, toolkits train with the later class."""
+        labels = (label for label in range(len(self)) if label != self.blank_id)
+        return {self.tokens[label]: label for label in labels}
 
     @functools.cached_property
     def _speller(self) -> Speller:
         lone = self._classes.get(self.word_delimiter) if self.word_delimiter else None
         is_space = lone is not None and not self._pieces[lone].text
-        return Speller(self._pieces, self._convention.layout, lone if is_space else None)
+        used, unused = set(self._classes.values()), Piece("", False, False)
+        spelled = [piece if label in used else unused for label, piece in enumerate(self._pieces)]
+        return Speller(spelled, self._convention.layout, lone if is_space else None)
 
     @functools.cached_property
     def _parts_every_ideograph(self) -> bool:
@@ -432,7 +433,8 @@ class Vocabulary:
     def _labels_of(self, parts: list[str], spell: _Spell) -> list[int] | None:
         """The tokenizer's labels for some words if they spell just those, or else the fewest.
 
-        Failing both, the tokenizer may change letter case and accents, as it did in training.
+        The tokenizer may change letter case and accents, as it did in training, where the text as
+        it is has no tokens or needs byte pieces. The model never saw those bytes.
         """
         text = composed(" ".join(parts))
         tokens = self._tokenizer.split(text) if self._tokenizer else []
@@ -441,11 +443,14 @@ class Vocabulary:
         its_text = self._text(self._written[its_labels].tolist()) if is_usable else ""
         if is_usable and its_text.replace(" ", "") == text.replace(" ", ""):
             return its_labels
+        normalised = its_labels if is_usable and _plain(its_text) == _plain(text) else None
         row: list[int] = []
         for _, labels in _spelled(parts, spell):
             if labels is None:
-                return its_labels if is_usable and _plain(its_text) == _plain(text) else None
+                return normalised
             row += self._speller.between_words + labels if row else labels
+        if normalised and any(pieces.is_byte_piece(self.tokens[label]) for label in row):
+            return normalised
         return row
 
     def _text(self, written: list[str]) -> str:
@@ -454,7 +459,7 @@ class Vocabulary:
         return _SPACE_WITHIN_UNSPACED.sub("", text) if self._parts_every_ideograph else text
 
     def _transcripts(self, source: Transcripts) -> tuple[list[str], bool]:
-        """Each row's text with single spaces, and whether it was decoded from labels."""
+        """Each row's composed text, and whether it was decoded from labels."""
         texts: Any = list(source) if isinstance(source, Iterator) else _in_order(source)
         texts = [texts] if isinstance(texts, str) else texts
         are_labels = not (np.iterable(texts) and all(isinstance(text, str) for text in texts))
@@ -470,13 +475,17 @@ class Vocabulary:
                     "Error rates take one transcript per row. Of several hypotheses per row, "
                     "pass the best: `hypotheses.labels[:, 0]`."
                 )
-        return [" ".join(self._split(composed(text))) for text in texts], are_labels
+        return list(map(composed, texts)), are_labels
 
-    def _lost_spaces(self, sides: list[tuple[list[str], bool]]) -> bool:
-        """Whether one side has spaces that the other, being labels, cannot have."""
-        if self.word_delimiter is not None or not any(are_labels for _, are_labels in sides):
-            return False
-        return any(" " in error_rates.without_idle_spaces(t) for texts, _ in sides for t in texts)
+    def _to_compare(self, *sources: Transcripts) -> tuple[list[list[str]], bool]:
+        """Each side's texts with single spaces, and whether one is labels that have no spaces.
+
+        Only beside labels is a string read as `encode` reads it.
+        """
+        sides, are_labels = zip(*map(self._transcripts, sources), strict=True)
+        split = self._split if any(are_labels) else str.split
+        texts = [[" ".join(split(text)) for text in side] for side in sides]
+        return texts, any(are_labels) and self.word_delimiter is None
 
 
 def check_vocabulary(vocabulary: Vocabulary) -> None:

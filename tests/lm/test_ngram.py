@@ -84,6 +84,7 @@ SAME_MODEL = {
         "\\end", "\\4-grams:\n\\end"
     ),
     "markers in capitals": re.sub("<.*?>", lambda marker: marker[0].upper(), TEXT),
+    "a sign and a remark in a count": TEXT.replace("1=6", "1=+6 words"),
     "both <unk> and <UNK>": TEXT.replace("1=6", "1=7").replace("-2\t<unk>", "-3\t<unk>\n-2\t<UNK>"),
     "a second </s>": TEXT.replace("1=6", "1=7").replace("nan", "nan\n-3\t</s>"),
     "a repeated 2-gram": TEXT.replace("2=3", "2=4").replace("é </s>", "é </s>\n-3\t<s> the"),

@@ -35,6 +35,7 @@ def icefall(text):
         (["<blank>", *"ab▁", "<space>"], ["a", "▁", "<space>", "b"], "a▁ b"),
         (["<blank>", *"ab▁", *string.punctuation], "▁a|▁b", "a| b"),
         (["<pad>", "<unk>", *"ab", *string.punctuation], "a|b", "a b"),
+        (["<blank>", "SPACE", *"ab"], ["a", "SPACE", "b"], "a b"),
         (["<blank>", *"ab\u3000 "], "a b", "a b"),
         (
             ["[PAD]", "the", "cat", "##s", "#", "###"],
@@ -48,6 +49,7 @@ def icefall(text):
         (["<blank>", "Ġa", "Ã", "©"], ["Ġa", "Ã", "©"], "aé"),
         (["<pad>", "|", "Ġ", "A"], "ĠA|A", "ĠA A"),  # Maltese.
         (["<blk>", "▁a", "▁", *BYTES], ["▁a", "<0xC3>", "<0xB1>"], "añ"),
+        (["<blk>", *BYTES], ["<0x61>", "<0x20>", "<0xC3>", "<0xB1>"], "a ñ"),
         (["<blk>", "▁", *BYTE_LETTERS["icefall"][33:]], "▁" + icefall("你a"), "你a"),
         (["<blank>", "你", "好", "he@@", "y"], ["你", "好", "he@@", "y", "好"], "你好 hey 好"),
         (["<blank>", "你", "好", "▁HI", "▁"], ["你", "好", "▁HI", "好"], "你好 HI好"),
@@ -82,6 +84,41 @@ def test_no_other_token_becomes_the_blank(first, name):
     with pytest.raises(ValueError, match="pass `blank_id=2`"):
         Vocabulary([first, "b", name])
     assert Vocabulary([first, "b", name], blank_id=-1).blank_id == 2
+
+
+@pytest.mark.parametrize("name", ["ctc_blank", "BLANK_TOKEN", "«blank»", "</blank>", "_blank"])
+def test_a_blank_is_known_by_its_name_in_any_dress(name):
+    assert Vocabulary([name, " ", "a"]).decode([2, 1, 2]) == "a a"
+    with pytest.raises(ValueError, match="pass `blank_id=2`"):
+        Vocabulary(["&", "a", name])
+
+
+@pytest.mark.parametrize(
+    "tokens",
+    [["<noise>", "a", "~"], ["[SIL]", "a", "<none>"], "&a-", "-a_", ["-", "a", ""], "#$%a", "-.01"],
+    ids=str,
+)
+def test_a_first_token_that_may_be_printed_is_not_the_blank_unasked(tokens):
+    with pytest.raises(ValueError, match="If it is this token, pass `blank_id=0`"):
+        Vocabulary(tokens)
+    assert Vocabulary(tokens, blank_id=0).blank_id == 0
+
+
+@pytest.mark.parametrize("tokens", ["-|ab", "_'ab -", "-ab'*", "-ab-", "#'ab", "_a"])
+def test_the_usual_stand_ins_are_the_blank(tokens):
+    assert Vocabulary(tokens).blank_id == 0
+
+
+def test_phonemes_are_not_run_together_unasked():
+    phonemes = ["<blank>", "AA", "AE", "K", "S", "SH", "HH"]
+    with pytest.raises(ValueError, match='word_delimiter=" "'):
+        Vocabulary(phonemes)
+    assert Vocabulary(phonemes, word_delimiter=" ").decode([4, 6]) == "S HH"
+
+
+def test_a_token_listed_twice_is_encoded_as_toolkits_train():
+    assert Vocabulary(["<blank>", *" aba "]).encode("a b").tolist() == [4, 5, 3]
+    assert Vocabulary("a-a-", blank_id=3).encode("-a").tolist() == [1, 2]
 
 
 def test_sentence_markers_as_the_blank():
@@ -212,6 +249,10 @@ def test_word_ids_of_invalid_rows():
 def test_error_rates_of_strings_do_not_depend_on_the_vocabulary(vocabulary):
     assert vocabulary.word_error_rate(["the cat", "a part"], ["the hat", "apart"]) == 3 / 3
     assert vocabulary.character_error_rate(["a part"], ["apart"]) == 1 / 5
+    assert vocabulary.word_error_rate("a|b c▁d e</w>f", "a b c d e f") == 6 / 6
+    assert vocabulary.word_error_rate("你好 世", "你好 世界") == 1 / 2
+    assert vocabulary.character_error_rate("你好世界|", "你好 世界") == 2 / 5
+    assert vocabulary.character_error_rate("\ufeffe\u0301\xa0\ta\r\n", "é a") == 0
 
 
 def test_labels_without_a_delimiter_have_no_word_error():

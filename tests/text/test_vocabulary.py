@@ -65,7 +65,7 @@ def test_padding():
 )
 def test_text_reads_the_same_however_it_was_saved(text):
     assert LETTERS.encode(text).tolist() == [7, 8, 4, 5]
-    assert LETTERS.character_error_rate(text, "CÉ A") == 0
+    assert LETTERS.character_error_rate(text, [7, 8, 4, 5]) == 0
 
 
 def test_decomposed_tokens_spell_composed_text():
@@ -183,7 +183,7 @@ def test_error_rates_pool_the_corpus():
     for given_as in (hypotheses, iter(hypotheses), LETTERS.encode(hypotheses)):
         assert LETTERS.word_error_rate(given_as, references) == 2 / 4
     assert LETTERS.character_error_rate(hypotheses, references) == 3 / 8
-    assert HANZI.word_error_rate("你好界", "你好 世界") == 1 / 4
+    assert HANZI.word_error_rate(HANZI.encode("你好界"), "你好 世界") == 1 / 4
     assert HANZI.character_error_rate(HANZI.encode("你好界"), "你好 世界") == 1 / 4
 
 

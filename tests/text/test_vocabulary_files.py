@@ -68,6 +68,33 @@ def test_a_dictionary_without_its_blank(folder):
     assert (nemo.blank_id, nemo.decode([1, 2, 1])) == (3, "cat ca")
 
 
+@pytest.mark.parametrize("characters", ["0|a", "a0ε", "a0∅"])
+def test_a_dictionary_prints_all_that_it_lists(folder, characters):
+    ocr = Vocabulary.from_file(folder(dict_txt="\r\n".join(characters)), blank_id=0)
+    assert ocr.decode([1, 2, 4, 3]) == f"{characters[:2]} {characters[2]}"
+
+
+def test_a_first_line_that_may_be_the_blank(folder):
+    assert Vocabulary.from_file(folder(tokens_txt="-\n|\na\n"), blank_id=0).tokens == tuple("-|a")
+    with pytest.raises(ValueError, match="may be the blank or a printed character"):
+        Vocabulary.from_file(folder(dict_txt="-\n.\n0\n1\n"), blank_id=0)
+
+
+def test_nemo_adds_its_blank_after_a_padding_token_too(folder):
+    nemo = Vocabulary.from_file(folder(vocab_txt="[PAD]\n[UNK]\nca\n##t\n"), blank_id=-1)
+    assert (nemo.blank_id, nemo.decode([2, 3])) == (4, "cat")
+
+
+def test_fairseqs_order_leaves_the_blank_in_doubt(folder):
+    path = folder(tokens_txt="<s> 0\n<pad> 1\n</s> 2\n<unk> 3\n  4\na 5\n")
+    with pytest.raises(ValueError, match="`blank_id=0` for '<s>' or `blank_id=1`"):
+        Vocabulary.from_file(path)
+    assert Vocabulary.from_file(path, blank_id=0).decode([5, 4, 5]) == "a a"
+    languages = {"eng": {"<s>": 0, "<pad>": 1, "|": 2, "a": 3}}
+    path = folder(vocab_json=languages, config_json={"pad_token_id": 0})
+    assert Vocabulary.from_file(path).blank_id == 0
+
+
 def test_a_hugging_face_folder(folder):
     path = folder(
         vocab_json={"/": 0, "a": 1, "|": 2, "?": 3},
@@ -132,6 +159,24 @@ def test_a_sentencepiece_model(folder, sentencepiece_model):
     assert [tokens[c] for c in wenet.encode("that mat")] == theirs.encode("that mat", out_type=str)
 
 
+def test_byte_pieces_do_not_spell_what_the_tokenizer_normalises(folder):
+    sentencepiece, model = pytest.importorskip("sentencepiece"), io.BytesIO()
+    water = "\u0e19\u0e49\u0e33"  # SentencePiece takes this Thai word's last letter apart.
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([*SENTENCES, water]),
+        model_writer=model,
+        vocab_size=280,
+        hard_vocab_limit=False,
+        byte_fallback=True,
+        normalization_rule_name="nmt_nfkc_cf",
+        minloglevel=2,
+    )
+    theirs = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    vocabulary = Vocabulary.from_file(folder(bpe_model=model.getvalue()), blank_id=-1)
+    for text in (water, "The cat", "the 猫"):
+        assert vocabulary.encode(text).tolist() == theirs.encode(text)
+
+
 def test_an_export_keeps_the_tokenizer_of_its_model(folder, sentencepiece_model):
     vocabulary = Vocabulary.from_file(folder(bpe_model=sentencepiece_model[0]), blank_id=-1)
     hotwords = Hotwords.from_phrases([], vocabulary)
@@ -176,6 +221,8 @@ def test_a_tokenizer_json_splits_by_its_merges(folder):
         ("dict_txt", "a\nb\n".encode("utf-16-le"), "UTF-16"),
         ("dict_txt", "<blank>\na\n\nb\n", "Line 3 is empty"),
         ("dict_txt", "<blank>\n|\n \nb\n", "Line 3 holds only a space"),
+        ("labels_csv", "id,char\n0,<pad>\n1,a\n", "table with commas"),
+        ("tokens_txt", "IQ== 0\nIHRoZQ== 1\naW5n 2\n", "base64"),
         ("config_yaml", "labels:\n- a\n", "model's settings"),
         ("vocab_json", '{"a": 0,', "vocab.json is not JSON"),
         ("vocab_json", {"model_type": "wav2vec2"}, "'model_type' has no whole number"),
@@ -209,6 +256,7 @@ def test_real_models(data_folder):
     for name in ("en_dict.txt", "arabic_dict.txt"):
         ocr = Vocabulary.from_file(outside / "paddleocr" / name, blank_id=0)
         assert ocr.decode(ocr.encode("a 1")) == "a 1"
+        assert ocr.encode("a 1")[1] == len(ocr) - 1  # Both also list a space, which goes unused.
 
     for name, text in {"librispeech": "THE CAT'S ABODE", "paraformer": "医需 company 黄"}.items():
         wenet = Vocabulary.from_file(outside / f"wenet/{name}.words.txt")
