@@ -210,7 +210,7 @@ def _is_on_host(array: Any) -> bool:
 def _start_on_host(logits: Array) -> np.ndarray:
     """At least the first frame. Reading a CPU's array copies nothing, and compiles nothing."""
     if _is_on_host(logits):
-        return jax.device_get(logits if logits.is_fully_replicated else logits.addressable_data(0))
+        return np.asarray(logits if logits.is_fully_replicated else logits.addressable_data(0))
     if not jax.sharding.get_abstract_mesh().empty:  # There, no operation takes one shard.
         return np.full(1, np.nan)
     with jax.ensure_compile_time_eval():

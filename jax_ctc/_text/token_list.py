@@ -15,6 +15,7 @@ HOLE = ""  # The token of any other class that it leaves out.
 _MOST_HOLES = 1000  # Beyond one for each token.
 _BRACKETS = "<>[]{}()|_#*«»⟨⟩"
 _PLAIN_NAMES = ("blank", "blk", "pad")
+_VAGUE_NAMES = ("b", "bl", "none", "empty", "-")  # Believed only of the first token.
 # Symbols that stand in for a blank with no name, the least likely to be printed first.
 _STAND_INS = (HOLE, "\0", "__", "--", "_", "-")
 _BLANK_WORDS = re.compile(r"/?(ctc[-_ ]?)?(blank|blk|blnk)([-_ ]?\w*)|ctc|b")
@@ -137,7 +138,7 @@ def _is_first_in_doubt(tokens: Sequence[str]) -> bool:
     """Whether a first token that is not named as a blank may well be something else."""
     first, last = tokens[0], tokens[-1]
     if _name(first):
-        return True
+        return _name(first) not in _VAGUE_NAMES
     if last in _STAND_INS and first not in _STAND_INS[: _STAND_INS.index(last) + 1]:
         return True
     # A sorted list of characters starts with a run of symbols, such as "#$%" or "-.0".

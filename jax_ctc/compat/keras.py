@@ -33,7 +33,8 @@ def ctc(y_true: ArrayLike, y_pred: ArrayLike) -> Array:
     logits = _arguments.floats(y_pred, "y_pred", "B, T, V")
     labels = _arguments.integers(_arguments.whole_numbers(y_true, "y_true"), "y_true", "B, U")
     _arguments.same_rows(labels, "y_true", logits.shape[0], "y_pred")
-    return _loss.ctc_loss(logits, labels, None, (labels != 0).sum(-1))
+    checked = _loss.check_arguments(logits, labels, None, (labels != 0).sum(-1), blank_id=0)
+    return _loss.checked_losses(*checked)
 
 
 @unguarded
@@ -68,7 +69,7 @@ def ctc_loss(
     _arguments.same_rows(labels, "target", logits.shape[0], "output")
     frames = _lengths(output_length, "output_length", "output", logits)
     counts = _lengths(target_length, "target_length", "target", labels)
-    return _loss.ctc_loss(logits, labels, frames, counts, blank_id=mask_index)
+    return _loss.checked_losses(*_loss.check_arguments(logits, labels, frames, counts, mask_index))
 
 
 @unguarded

@@ -62,7 +62,8 @@ def ctc_loss(
     label_lengths = xp.where(label_gaps, INVALID_LENGTH, label_lengths)
 
     def loss(logits: Array) -> Array:
-        return _loss.ctc_loss(logits, labels, logit_lengths, label_lengths, blank_id=blank_id)
+        checked = _loss.check_arguments(logits, labels, logit_lengths, label_lengths, blank_id)
+        return _loss.checked_losses(*checked)
 
     if _checks.is_concrete(frame_gaps):
         return loss(_close_gaps(logits, skipped) if frame_gaps.any() else logits)

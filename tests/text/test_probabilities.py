@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jax_ctc import beam_search, ctc_loss, ctc_posteriors, forced_align, greedy_decode
+from jax_ctc.compat import keras, optax
 
 LOGITS = np.random.default_rng(0).normal(size=(2, 6, 30)).astype(np.float32)
 LENGTHS = np.int32([6, 3])
@@ -37,6 +38,16 @@ def test_the_loss_takes_a_few_such_frames_as_logits():
     logits = np.float32([[0.1, 0.6, 0.1, 0.1, 0.1], [0.1, 0.1, 0.6, 0.1, 0.1]])
     expected = -2 * np.log(np.exp(0.6) / (np.exp(0.6) + 4 * np.exp(0.1)))
     assert ctc_loss(logits, [1, 2]) == pytest.approx(expected, rel=1e-5)
+
+
+def test_adapters_read_probabilities_as_their_frameworks_do():
+    uniform, labels = np.full((1, 8, 4), 0.25, np.float32), np.int32([[1]])
+    losses = [
+        keras.ctc(labels, uniform),
+        keras.ctc_loss(labels, uniform, [1], [8]),
+        optax.ctc_loss(uniform, np.zeros((1, 8)), labels, np.zeros((1, 1))),
+    ]
+    np.testing.assert_allclose(losses, -np.log(36 / 4**8), 1e-5)  # A run has 36 places in 8 frames.
 
 
 def test_logits_that_only_start_like_probabilities_pass():

@@ -104,7 +104,7 @@ def test_a_first_token_that_may_be_printed_is_not_the_blank_unasked(tokens):
     assert Vocabulary(tokens, blank_id=0).blank_id == 0
 
 
-@pytest.mark.parametrize("tokens", ["-|ab", "_'ab -", "-ab'*", "-ab-", "#'ab", "_a"])
+@pytest.mark.parametrize("tokens", ["-|ab", "_'ab -", "-ab'*", "-ab-", "#'ab", ["[B]", "a"]])
 def test_the_usual_stand_ins_are_the_blank(tokens):
     assert Vocabulary(tokens).blank_id == 0
 
