@@ -174,21 +174,6 @@ def tensorflow_loss(logits, labels, lengths, counts):
 
 
 @adapter
-def tensorflow_dense(logits, labels, lengths, counts):
-    import tensorflow as tf
-
-    inputs = tf.constant(logits := time_major(logits))
-
-    @tf.function(autograph=False)
-    def call(inputs):
-        total = tf.reduce_sum(tf.nn.ctc_loss(labels, inputs, counts, lengths))
-        return total, tf.gradients(total, inputs)
-
-    loss = with_gradient(lambda x, labels, *rest: compat.tensorflow.nn.ctc_loss(labels, x, *rest))
-    return loss, (logits, labels, counts, lengths), measure(lambda: call(inputs)[0])
-
-
-@adapter
 def tensorflow_greedy(logits, labels, lengths, counts):
     import tensorflow as tf
 

@@ -5,13 +5,14 @@ Each runs at a usual size and at ten times that, beside what a user would otherw
 python benchmarks/scale.py [table ...]
 """
 
+import functools
 import sys
 import time
 
 import jax
 import numpy as np
 from harness import milliseconds, print_header, print_machine, print_row, print_target, seconds
-from workloads import random_batch
+from workloads import WORKLOADS, random_batch
 
 from jax_ctc import ctc_loss, ctc_posteriors, linear_ctc_loss
 
@@ -75,6 +76,15 @@ def derivatives():
         )
 
 
+def delay_penalty():
+    print_header("Delay penalty, with the gradient", *COLUMNS)
+    for name in ("ocr", "characters", "long-form"):
+        batch = jax.device_put(random_batch(*WORKLOADS[name]))
+        for penalty in (0.0, 0.01):
+            loss = functools.partial(ctc_loss, delay_penalty=penalty)
+            measure(f"{name}, penalty {penalty}", step(loss), *batch)
+
+
 def sharding():
     devices = jax.device_count()
     print_header("Sharding: T 400, U 100, V 256; memory is per device", *COLUMNS)
@@ -105,6 +115,7 @@ def projection(clips):
 TABLES = {
     "nbest": nbest,
     "derivatives": derivatives,
+    "delay-penalty": delay_penalty,
     "sharding": sharding,
     "projection": lambda: projection(16),
     "large-projection": lambda: projection(160),
