@@ -2,6 +2,7 @@
 
 from jax_ctc import compat
 from jax_ctc._checks import debug_checks
+from jax_ctc._jobs.align_text import Segment, align_text
 from jax_ctc._jobs.decoder import Decoder
 from jax_ctc._jobs.transcript import Transcript
 from jax_ctc._lm.beam_search import beam_search
@@ -32,10 +33,12 @@ __all__ = [
     "LabelGraph",
     "NgramModel",
     "PrefixScorer",
+    "Segment",
     "Transcript",
     "Vocabulary",
     "Word",
     "__version__",
+    "align_text",
     "beam_search",
     "beam_search_step",
     "compat",

@@ -76,6 +76,11 @@ def check_integer(value: Any, name: str) -> int:
         ) from None
 
 
+def check_seconds_per_frame(seconds: Any) -> None:
+    if seconds is not None and not seconds > 0:
+        raise ValueError(f"`seconds_per_frame` must be positive, not {seconds}.")
+
+
 def check_blank(blank_id: Any, classes: int) -> int:
     """The blank as an index from the start."""
     blank = check_integer(blank_id, "blank_id")

@@ -75,8 +75,7 @@ class Decoder:
         **options: Any,
     ) -> None:
         check_vocabulary(vocabulary)
-        if seconds_per_frame is not None and not seconds_per_frame > 0:
-            raise ValueError(f"`seconds_per_frame` must be positive, not {seconds_per_frame}.")
+        _checks.check_seconds_per_frame(seconds_per_frame)
         if "blank_id" in options:
             raise TypeError("`blank_id` belongs to the vocabulary; pass it to `Vocabulary`.")
         if not isinstance(hotwords, Hotwords | None):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_ctc import _checks
+from jax_ctc._jobs.clips import check_clip, refuse_unusable
 from jax_ctc._lm.search_plan import SearchPlan
 from jax_ctc._ops.prefix_search import Tables, prefix_search_on_host, settings_vector
 from jax_ctc._text.vocabulary import Vocabulary
@@ -28,13 +28,8 @@ class HostSearch:
         self, logits: Any, *state: np.ndarray, name: str, finish: bool = False
     ) -> tuple[Any, ...]:
         """What `prefix_search` returns. `name` is what errors call the logits."""
-        logits = np.asarray(_checks.check_floats(logits, name, "T, V"))
-        if logits.ndim != 2:
-            raise ValueError(f"`{name}` must have shape [T, V], but has {list(logits.shape)}.")
-        classes = logits.shape[1]
-        self._vocabulary._check_classes(classes)
-        _checks.refuse_probabilities(logits, len(logits))
-        tables = self._tables.for_classes(classes)
+        logits = check_clip(logits, name, self._vocabulary)
+        tables = self._tables.for_classes(logits.shape[1])
         results = prefix_search_on_host(
             logits, self._settings[finish], tables, *state, options=self.options
         )
@@ -45,7 +40,8 @@ class HostSearch:
                 "finite `unknown_penalty`."
             )
         if math.isnan(score):
-            raise ValueError(_why_unusable(logits, name))
+            refuse_unusable(logits, name)
+            raise ValueError("A stream can hold at most 2^31 frames. Finish it, and start another.")
         return results
 
 
@@ -53,12 +49,3 @@ def _settings(plan: SearchPlan) -> dict[bool, np.ndarray]:
     """By whether the stream finishes."""
     settings = plan.settings(np)
     return {finish: settings_vector(settings | {"finish": finish}) for finish in (False, True)}
-
-
-def _why_unusable(logits: np.ndarray, name: str) -> str:
-    with np.errstate(invalid="ignore"):
-        peaks = logits.max(axis=1).astype(np.float64)
-    for frame in np.flatnonzero(~np.isfinite(peaks))[:1]:
-        found = "nothing but -inf" if peaks[frame] < 0 else peaks[frame]
-        return f"Frame {frame} of `{name}` holds {found}. Did the model overflow?"
-    return "A stream can hold at most 2^31 frames. Finish it, and start another."

@@ -20,6 +20,7 @@ from jax_ctc._xla import sharding
 
 _MOST_STATES = 2**25
 _MOST_CLASSES = 2**31 - 1
+_INTEGERS, _NUMBERS = (int, np.integer), (float, int, np.number)
 
 
 class Graph(NamedTuple):
@@ -102,8 +103,7 @@ class Graph(NamedTuple):
                 wrong. A scalar, or `[..., U]`. None leaves those arcs out.
             insertion_weight: The log-weight of a wildcard between labels, for labels that are
                 missing. A scalar, or `[..., U + 1]`. None leaves those arcs out.
-            wildcard_weight: The log-weight of each frame that a wildcard takes. The paper's
-                wildcard is the mean of the labels, which is `-log(V - 1)` here.
+            wildcard_weight: The log-weight of each frame that a wildcard takes.
         """
         given = _checks.as_array(labels, "labels")
         labels, lengths = _checks.check_tokens(given, label_lengths, "labels", "label_lengths")
@@ -138,7 +138,7 @@ class Graph(NamedTuple):
 
 
 def _is_known_integer(value: Any) -> bool:
-    if isinstance(value, int | np.integer):
+    if isinstance(value, _INTEGERS):
         return True
     is_scalar = isinstance(value, Array) and value.ndim == 0 and _checks.is_concrete(value)
     return is_scalar and jnp.issubdtype(value.dtype, jnp.integer)
@@ -172,7 +172,7 @@ def _check_arc(index: int, arc: Any) -> tuple[int, int, int, Any]:
 
 
 def _check_weight(weight: Any, where: str) -> Any:
-    if isinstance(weight, float | int | np.number) or (
+    if isinstance(weight, _NUMBERS) or (
         isinstance(weight, np.ndarray | Array) and weight.ndim == 0
     ):
         return weight

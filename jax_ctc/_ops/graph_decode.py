@@ -1,6 +1,7 @@
 """The most probable path through the frames among those that a graph allows."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -76,11 +77,12 @@ def graph_decode(
     )
 
 
-def best_path_on_host(logits: np.ndarray, graph: Graph, blank_id: int) -> np.ndarray:
-    """The node of each frame of one clip, or -1 throughout, found with no compilation."""
+def graph_decode_on_host(logits: np.ndarray, graph: Graph, blank_id: int) -> tuple[Any, np.ndarray]:
+    """One clip's `Hypotheses` and the node of each of its frames, in NumPy."""
     operands = graph_operands(logits, np.int32(len(logits)), graph, np)
     options = GraphOptions(blank_id)
-    return _operation.for_each.on_host(*operands, np.float32(np.inf), options=options)[-1]
+    *fields, path = _operation.for_each.on_host(*operands, np.float32(np.inf), options=options)
+    return Hypotheses._make(fields), path
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.core import max_dim
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
@@ -14,6 +15,7 @@ from jax_ctc._guards import unguarded
 from jax_ctc._ops.graph import Graph
 from jax_ctc._ops.graph_call import GraphOperation, check_graph, graph_operands
 from jax_ctc._plain import graph_loss as plain
+from jax_ctc._plain.batch import real_dtype
 from jax_ctc._plain.graph import GraphOptions
 from jax_ctc._xla import CLIP, Operands, Result, declared_buffers, sharding
 
@@ -83,6 +85,10 @@ def _losses(
     zero_infinity: bool,
     backend: str,
 ) -> Array:
+    # The kernels' wildcard is the sum of the labels. As their mean, it costs something in each
+    # frame. Otherwise a model in training learns to emit bursts of labels for one wildcard to take.
+    labels = jnp.asarray(max_dim(logits.shape[-1] - 1, 1), real_dtype(logits.dtype))
+    graph = graph._replace(wildcard_weight=graph.wildcard_weight - jnp.log(labels))
     operands = sharding.vary_together(*graph_operands(logits, logit_lengths, graph))
     losses = _differentiable(options, backend, *operands)
     return jnp.where(losses == jnp.inf, 0, losses) if zero_infinity else losses

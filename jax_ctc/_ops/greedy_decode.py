@@ -1,9 +1,11 @@
 """Best-path decoding."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -84,3 +86,9 @@ def decode(
     """`greedy_decode` on checked arguments. Time-major logits are read where they lie."""
     logits = lax.stop_gradient(jnp.moveaxis(logits, 0, -2) if options.time_major else logits)
     return Hypotheses(*_operation(logits, lengths, options=options, backend=backend))
+
+
+def greedy_decode_on_host(logits: np.ndarray, blank_id: int) -> Any:
+    """One clip's `Hypotheses`, in NumPy."""
+    options = GreedyOptions(blank_id, merge_repeated=True)
+    return Hypotheses._make(_operation.on_host(logits, np.int32(len(logits)), options=options))

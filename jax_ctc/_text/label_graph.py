@@ -25,7 +25,7 @@ class LabelGraph(Graph):
     Attributes:
         labels: `[..., A]` label of each arc: a class, -1 if it is empty, or `LabelGraph.WILDCARD`.
             The wildcard acts as one more class, whose probability is that of all the classes but
-            the blank: their sum in `graph_loss`, and their largest in `graph_decode`.
+            the blank: their mean in `graph_loss`, and their largest in `graph_decode`.
         weights: `[..., A]` log-weight of each arc.
         final_weights: `[..., S]` log-weight of ending at each state, or `-inf`.
         wildcard_weight: `[...]` log-weight of each frame that a wildcard takes.

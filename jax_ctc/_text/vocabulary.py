@@ -273,8 +273,7 @@ class Vocabulary:
             raise TypeError(
                 f"`result` must be an Alignment or Hypotheses, not {type(result).__name__}."
             )
-        if seconds_per_frame is not None and not seconds_per_frame > 0:
-            raise ValueError(f"`seconds_per_frame` must be positive, not {seconds_per_frame}.")
+        _checks.check_seconds_per_frame(seconds_per_frame)
         labels = label_rows.checked(result, self.tokens, self.blank_id)
         spans = (result.starts, result.ends, result.confidences)
         cut = (np.asarray(field)[..., : labels.shape[-1]] for field in spans)

@@ -143,7 +143,7 @@ def test_a_row_read_correctly_keeps_its_small_gradient(backend):
 def test_a_wildcard_far_below_the_blank(backend):
     logits = np.float32([[500, 0, 1], [600, 2, -np.inf]])
     loss, gradients = run(logits, LabelGraph.from_arcs([(0, 1, WILDCARD)], [1]), backend=backend)
-    assert_allclose(loss, 500 - np.log(1 + np.e), rtol=1e-6)
+    assert_allclose(loss, 500 - np.log((1 + np.e) / 2), rtol=1e-6)
     assert_allclose(gradients[0], [[1, -1 / (1 + np.e), -np.e / (1 + np.e)], [0] * 3], atol=1e-6)
 
 

@@ -68,7 +68,9 @@ def loss_and_gradients(logits, spec, blank=0, normalize=True):
     logits = np.asarray(logits, np.float64)
     scores = log_softmax(logits) if normalize else logits
     of_labels = np.exp(scores) * (np.arange(scores.shape[1]) != blank)
-    wildcard = np.log(of_labels.sum(-1, keepdims=True)) + spec.wildcard_weight
+    wildcard = (
+        np.log(of_labels.sum(-1, keepdims=True) / (scores.shape[1] - 1)) + spec.wildcard_weight
+    )
     scores = np.concatenate([scores, wildcard], 1)
     paths = graph_paths(spec, len(logits))
     weight_of = {labels: sum(np.exp(x[0]) for x in found) for labels, found in paths.items()}

@@ -57,6 +57,8 @@ class Prompts:
         if "untranscribed" in flaws:
             unwritten |= run(0.3, 5) | run(0.6, 1) | set(range(len(order) - 6, len(order)))
         unread = run(0.2, 1) | run(0.45, 12) | run(0.75, 4) if "unread" in flaws else set()
+        if "replaced" in flaws:  # Text that was not read, just where other things were said.
+            unread, unwritten = unread | run(0.85, 6), unwritten | run(0.85, 12) - run(0.85, 6)
 
         parts, sentences, speech, frames = [], [], [], 0
         for place, clip in enumerate(order):

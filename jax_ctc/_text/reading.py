@@ -1,0 +1,102 @@
+"""Finds when each spelled part of a text was read, a piece of the recording at a time."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jax_ctc._ops.graph_decode import graph_decode_on_host
+from jax_ctc._text import anchors
+from jax_ctc._text.reading_graph import Script, reading_graph, with_pause_class
+
+_MOST_SEPARATORS = 6
+
+
+class Heard(NamedTuple):
+    """The greedy path: its tokens that have letters, and the commonest classes of the others."""
+
+    letters: list[bytes]
+    starts: np.ndarray
+    ends: np.ndarray
+    separators: list[int]
+    frames_per_letter: float  # A unit of time that needs no frame rate: about 60 ms of speech.
+
+    @classmethod
+    def of(cls, greedy: Any, letters_of_class: Sequence[bytes]) -> "Heard":
+        labels = greedy.labels[: greedy.lengths]
+        sizes = np.array(list(map(len, letters_of_class)))[labels]
+        starts, ends = (x[: greedy.lengths][sizes > 0] for x in (greedy.starts, greedy.ends))
+        others, counts = np.unique(labels[sizes == 0], return_counts=True)
+        paces = np.diff(starts) / sizes[sizes > 0][:-1]
+        return cls(
+            [letters_of_class[label] for label in labels[sizes > 0].tolist()],
+            starts,
+            ends,
+            others[np.argsort(-counts, kind="stable")[:_MOST_SEPARATORS]].tolist(),
+            float(np.median(paces)) if paces.size else 1.0,
+        )
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    frames: int = 0  # Those that its tokens take.
+    probability: float = 0.0  # Summed over those.
+
+
+def find_reading(
+    logits: np.ndarray, script: Script, heard: Heard, blank_id: int
+) -> list[Span | None]:
+    """The frames of each part of the script, or None for those of an unread sentence."""
+    written = [spelling.letters for spelling in script.spellings]
+    part_at, token_at = (_index_by_offset(letters) for letters in (written, heard.letters))
+    cuts = anchors.find_cuts(b"".join(written), part_at, b"".join(heard.letters), token_at)
+    edges = [(0, 0), *((part_at[x], int(heard.starts[token_at[y]])) for x, y in cuts)]
+    edges.append((len(written), len(logits)))
+
+    spans: list[Span | None] = [None] * len(written)
+    index = 0
+    while index + 1 < len(edges):
+        (begin, start), (end, stop) = edges[index : index + 2]
+        scores = with_pause_class(logits[start:stop], blank_id, heard.frames_per_letter)
+        graph, part_of_arc = reading_graph(script, begin, end, heard.separators, logits.shape[1])
+        best, path = graph_decode_on_host(scores, graph, blank_id)
+        if np.isfinite(best.scores) or len(edges) == 2:
+            found = _spans(logits[start:stop], best, part_of_arc[graph.nodes[path, 0]], start)
+            spans[begin:end] = map(found.get, range(begin, end))
+            index += 1
+        else:
+            # A sentence that a cut splits must be read, and may lack the frames. So drop the cuts.
+            del edges[max(index, 1) : min(index + 2, len(edges) - 1)]
+            index = max(index - 1, 0)
+    return spans
+
+
+def _index_by_offset(texts: Sequence[bytes]) -> dict[int, int]:
+    offsets = itertools.accumulate(map(len, texts), initial=0)
+    return dict(zip(offsets, range(len(texts)), strict=False))
+
+
+def _spans(
+    logits: np.ndarray, best: Any, part_of_frame: np.ndarray, offset: int
+) -> dict[int, Span]:
+    tokens = (x[: best.lengths].tolist() for x in (best.labels, best.starts, best.ends))
+    frames = np.array(
+        [
+            (part_of_frame[start], frame, label)
+            for label, start, end in zip(*tokens, strict=True)
+            if part_of_frame[start] >= 0
+            for frame in range(start, end)
+        ],
+        int,
+    ).reshape(-1, 3)
+    # The decoder's confidences would count the pause class.
+    scores = logits[frames[:, 1]].astype(np.float32)
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    probabilities = odds[range(len(frames)), frames[:, 2]] / odds.sum(axis=1)
+    found: dict[int, Span] = {}
+    for (part, frame, _), probability in zip(frames.tolist(), probabilities.tolist(), strict=True):
+        start, _, count, total = found.get(part, Span(offset + frame, 0))
+        found[part] = Span(start, offset + frame + 1, count + 1, total + probability)
+    return found

@@ -1,0 +1,58 @@
+"""Puts times on the words of written sentences."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jax_ctc._text.reading import Heard, Span, find_reading
+from jax_ctc._text.reading_graph import Script
+from jax_ctc._text.sayings import Sayings, Spelling
+from jax_ctc._text.unspelled import Slot, fill_slots
+
+
+def time_words(
+    logits: np.ndarray,
+    sentences: Sequence[Sequence[str]],
+    sayings: Sayings,
+    heard: Heard,
+    blank_id: int,
+) -> list[list[Span] | None]:
+    """The frames of each sentence's words, or None if it was not said."""
+    parts = [[sayings.parts(word) for word in words] for words in sentences]
+    flat = [(index, part) for index, words in enumerate(parts) for x in words for part in x]
+    script = Script([], [], [False])
+    for sentence, part in flat:
+        if isinstance(part, Spelling):
+            script.spellings.append(part)
+            script.sentences.append(sentence)
+            script.follows_unspelled.append(False)
+        else:
+            script.follows_unspelled[-1] = True
+    found = iter(find_reading(logits, script, heard, blank_id))
+    slots = [
+        Slot(sentence, None, part) if isinstance(part, int) else Slot(sentence, next(found))
+        for sentence, part in flat
+    ]
+    unread = {slot.sentence for slot in slots if not slot.span and not slot.characters}
+    spans = iter(fill_slots([x for x in slots if x.sentence not in unread], heard, len(logits)))
+    return [
+        None if index in unread else _join([[next(spans) for _ in word] for word in words])
+        for index, words in enumerate(parts)
+    ]
+
+
+def _join(words: list[list[Span | None]]) -> list[Span] | None:
+    """A span for each word, from those of its parts. A word with none takes no time."""
+    known = [[span for span in word if span] for word in words]
+    if not any(known):
+        return None
+    joined, now = [], next(filter(None, known))[0].start
+    for spans in known:
+        joined.append(join_spans(spans) if spans else Span(now, now))
+        now = joined[-1].end
+    return joined
+
+
+def join_spans(spans: Sequence[Span]) -> Span:
+    frames, probability = sum(x.frames for x in spans), sum(x.probability for x in spans)
+    return Span(spans[0].start, spans[-1].end, frames, probability)
