@@ -41,10 +41,9 @@ def fold(text: str) -> str:
 
 
 def _is_silent(character: str) -> bool:
-    is_punctuation = characters.is_punctuation(character) and character not in _SPOKEN_PUNCTUATION
-    return (
-        is_punctuation or not character.isprintable() and not characters.STRAY_BYTE.match(character)
-    )
+    if not character.isprintable():
+        return not characters.STRAY_BYTE.match(character)
+    return characters.is_punctuation(character) and character not in _SPOKEN_PUNCTUATION
 
 
 class Sayings:

@@ -12,7 +12,7 @@
 namespace jax_ctc {
 
 inline const Size kGraphNodes = Axis(5, -3);
-inline const Size kGraphLinks = kGraphNodes * Axis(5, -2);
+inline const Size kGraphWidth = Axis(5, -2);
 
 inline const Buffer kGraphCheckpoints =
     PerClip("checkpoints", GraphChunks(kFrames) * kGraphNodes * SizeOf<Wide>());

@@ -63,30 +63,6 @@ class Apportioner {
   IntOf<R> exponent_;
 };
 
-// What arrives at one node. `weights` are those of its links, and `values[n]` is node n's.
-template <class Real, class Values>
-JAX_CTC_INLINE Wide<Real> Arrive(const Graph<Real>& graph, int64_t node, const Wide<Real>* weights,
-                                 const Values& values) {
-  Wide<Real> total = graph.nodes[node].IsJunction() ? WideZero<Real>() : values[node];
-  for (int k = 0; k < graph.width; ++k) {
-    const GraphLink link = graph.LinksInto(node)[k];
-    if (link.Exists()) total = Add(total, values[link.source] * weights[k]).total;
-  }
-  return total;
-}
-
-// The reverse of Arrive. Calls `give(k, source, share)` for each link, and returns what stays.
-template <class Real, class Values, class Give>
-JAX_CTC_INLINE Real HandBack(const Graph<Real>& graph, int64_t node, const Wide<Real>* weights,
-                             const Values& values, Real occupancy, Give give) {
-  const Apportioner<Real> parts(occupancy, Arrive(graph, node, weights, values));
-  for (int k = 0; k < graph.width; ++k) {
-    const GraphLink link = graph.LinksInto(node)[k];
-    if (link.Exists()) give(k, link.source, parts.ShareOf(values[link.source] * weights[k]));
-  }
-  return graph.nodes[node].IsJunction() ? 0 : parts.ShareOf(values[node]);
-}
-
 // The paths that end at a node, given its value after the last frame.
 template <class Real>
 JAX_CTC_INLINE Wide<Real> Ending(const Graph<Real>& graph, int64_t node, Wide<Real> value) {

@@ -158,11 +158,7 @@ class GraphLattice {
     return {block > 0 ? block_ends_[block - 1] : diagonals_, block_ends_[block]};
   }
 
-  const Wide<Real>* JunctionWeights(int64_t node) const {
-    return junction_weights_ + (node - first_junction_) * graph_.width;
-  }
-
-  // Arrive, for a block. What it gives a junction is harmless, and FillJunctions replaces it.
+  // What this gives a junction is harmless, and FillJunctions replaces it.
   JAX_CTC_INLINE Wide<V> ArriveAtBlock(int64_t block, Values values) const {
     Wide<V> total = values.Block(block * kWidth);
     for (const Diagonal& diagonal : DiagonalsOf(block)) {
@@ -173,10 +169,22 @@ class GraphLattice {
     return total;
   }
 
+  // Calls `visit(link, term)` for each link into a junction.
+  template <class Visit>
+  JAX_CTC_INLINE void ForTerms(int64_t node, Values values, Visit visit) const {
+    const Wide<Real>* const weights = junction_weights_ + (node - first_junction_) * graph_.width;
+    for (int k = 0; k < graph_.width; ++k) {
+      const GraphLink link = graph_.LinksInto(node)[k];
+      if (link.Exists()) visit(link, values[link.source] * weights[k]);
+    }
+  }
+
   void FillJunctions(Values values) const {
     for (int64_t node = first_junction_; node < graph_.size; ++node) {
       if (!graph_.nodes[node].IsJunction()) continue;
-      const Wide<Real> total = Settle(Arrive(graph_, node, JunctionWeights(node), values));
+      Wide<Real> total = WideZero<Real>();
+      ForTerms(node, values, [&](GraphLink, Wide<Real> term) { total = Add(total, term).total; });
+      total = Settle(total);
       values.mantissas[node] = total.mantissa, values.exponents[node] = total.exponent;
     }
   }
@@ -185,12 +193,11 @@ class GraphLattice {
     Real* const occupancy = occupancy_[t];
     for (int64_t node = graph_.size - 1; node >= first_junction_; --node) {
       if (!graph_.nodes[node].IsJunction() || occupancy[node] == 0) continue;
-      occupancy[node] = HandBack(graph_, node, JunctionWeights(node), history_[t], occupancy[node],
-                                 [&](int k, int32_t source, Real share) {
-                                   occupancy[source] += share;
-                                   const int32_t arc = graph_.LinksInto(node)[k].arc;
-                                   if (arc >= 0) by_weight_[arc] += share;
-                                 });
+      const Apportioner<Real> parts(std::exchange(occupancy[node], 0), history_[t][node]);
+      ForTerms(node, history_[t], [&](GraphLink link, Wide<Real> term) {
+        occupancy[link.source] += parts.ShareOf(term);
+        if (link.arc >= 0) by_weight_[link.arc] += parts.ShareOf(term);
+      });
     }
   }
 

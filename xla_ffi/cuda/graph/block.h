@@ -31,8 +31,7 @@ class Arena {
 
   template <class T>
   JAX_CTC_DEVICE T* Take(int64_t count) {
-    static_assert(sizeof(T) % 8 == 0, "or the next array would be misaligned");
-    const int64_t bytes = count * sizeof(T);
+    const int64_t bytes = CeilDiv(count * sizeof(T), kArenaAlignment) * kArenaAlignment;
     char* taken = global_;
     if (shared_used_ + bytes <= kArenaBytes) {
       taken = Shared<char>(kReductionBytes + shared_used_);
@@ -48,17 +47,21 @@ class Arena {
   int64_t shared_used_ = 0;
 };
 
+// One that a single instruction moves.
+template <class Real>
+struct alignas(sizeof(Wide<Real>)) AlignedWide : Wide<Real> {};
+
 // Calls `visit(i)` for this thread's share of [begin, end).
 template <class Visit>
 JAX_CTC_DEVICE void ForOwn(int64_t begin, int64_t end, Visit visit) {
   for (int64_t i = begin + threadIdx.x; i < end; i += blockDim.x) visit(i);
 }
 
-// Calls `visit(node)` for the junctions of a level, and then waits for the block.
+// Calls `visit(node)` for the junctions of a level from node `begin` on, and then waits for the
+// block.
 template <class Real, class Visit>
-JAX_CTC_DEVICE void ForLevel(const Graph<Real>& graph, GraphSummary summary, int level,
-                             Visit visit) {
-  ForOwn(summary.first_junction, graph.size, [&](int64_t node) {
+JAX_CTC_DEVICE void ForLevel(const Graph<Real>& graph, int32_t begin, int level, Visit visit) {
+  ForOwn(begin, graph.size, [&](int64_t node) {
     if (graph.nodes[node].level == level) visit(node);
   });
   __syncthreads();

@@ -25,32 +25,51 @@ struct GraphSurvey {
 // A sum in fixed point, so that the order of atomic additions changes no bit.
 using Total = unsigned long long;
 
+// An Arena's arrays start at multiples of this.
+inline constexpr int kArenaAlignment = 16;
+
 // Sizes in bytes, of everything that each kernel takes from its Arena. Count is int64_t, or a
-// formula of binding/buffers.h, and `wide` is the size of a Wide<Real>.
+// formula of binding/buffers.h, and `wide` is the size of a Wide<Real>, or of two Reals.
 template <class Count>
-JAX_CTC_INLINE Count ForwardBytes(Count nodes, Count links, Count wide) {
-  return ((kChunkFrames + 1) * nodes + links) * wide;
+JAX_CTC_INLINE Count ArenaBytes(Count bytes, int arrays) {
+  return (bytes / kArenaAlignment + arrays) * kArenaAlignment;
 }
 template <class Count>
-JAX_CTC_INLINE Count BackwardBytes(Count nodes, Count links, Count wide) {
-  return ForwardBytes(nodes, links, wide) + 2 * nodes * sizeof(Total) + links * sizeof(Total);
+JAX_CTC_INLINE Count ForwardBytes(Count nodes, Count width, Count wide) {
+  return ArenaBytes(nodes * (2 + width) * wide, 3);
+}
+template <class Count>
+JAX_CTC_INLINE Count BackwardBytes(Count nodes, Count width, Count wide) {
+  const Count reals = width + (kChunkFrames + 1) * (1 + width);
+  return ForwardBytes(nodes, width, wide) +
+         ArenaBytes<Count>(nodes * (2 * 8 + reals * (wide / 2)), 4);
 }
 template <class Count>
 JAX_CTC_INLINE Count DecodeBytes(Count nodes) {
-  return 2 * nodes * sizeof(double);
+  return ArenaBytes<Count>(2 * nodes * sizeof(double), 2);
 }
 
-// Where the backward pass adds up occupancy. A slot is a class that the graph uses.
-struct GraphTotals {
-  int32_t* slot_of_class;  // [clips, V]: from 1, since 0 is the wildcard's and means none here.
-  Total* by_slot;          // [clips, T, SlotCount]
-  Total* by_weight;        // [clips, weights]
+// For the loss, each class that a graph uses has a slot. Slot 0 is the wildcard's.
+struct ClassSlots {
+  int32_t* slot_of_class;  // [clips, V]: 0 for a class that has none.
+  int32_t* class_of_slot;  // [clips, SlotCount]
+  void* emissions;         // Wide<Real>[clips, T, SlotCount]
 };
 
 template <class Count>
 JAX_CTC_INLINE Count SlotCount(Count classes, Count arcs) {
   return Min(classes, arcs + 1) + 1;
 }
+
+JAX_CTC_INLINE int64_t SlotCount(const GraphLossProblem& problem) {
+  return SlotCount<int64_t>(problem.logits.classes, problem.graphs.arcs);
+}
+
+// Where the backward pass adds up occupancy.
+struct GraphTotals {
+  Total* by_slot;    // [clips, T, SlotCount]
+  Total* by_weight;  // [clips, weights]
+};
 
 // The search keeps the moves of this many frames, and a checkpoint to redo each earlier chunk from.
 inline constexpr int kTracedFrames = 1024;
@@ -68,11 +87,15 @@ JAX_CTC_INLINE Count MovedFrames(Count frames) {
 void SurveyGraphs(const Logits& logits, const Graphs& graphs, GraphSurvey survey,
                   cudaStream_t stream);
 
-// These come after NormalizeFrames and SurveyGraphs. `arenas` has the bytes above for each clip.
-void SweepGraphs(const GraphLossProblem& problem, GraphSurvey survey, char* arenas,
-                 cudaStream_t stream);
-void WriteGraphGradients(const GraphLossProblem& problem, GraphSurvey survey, char* arenas,
-                         GraphTotals totals, cudaStream_t stream);
+// After NormalizeFrames and SurveyGraphs.
+void FillClassSlots(const GraphLossProblem& problem, GraphSurvey survey, ClassSlots slots,
+                    cudaStream_t stream);
+
+// These come last. `arenas` has the bytes above for each clip.
+void SweepGraphs(const GraphLossProblem& problem, GraphSurvey survey, ClassSlots slots,
+                 char* arenas, cudaStream_t stream);
+void WriteGraphGradients(const GraphLossProblem& problem, GraphSurvey survey, ClassSlots slots,
+                         char* arenas, GraphTotals totals, cudaStream_t stream);
 void DecodeGraphs(const GraphDecodeProblem& problem, GraphSurvey survey, char* arenas,
                   GraphTrace trace, cudaStream_t stream);
 

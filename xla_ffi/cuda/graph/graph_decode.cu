@@ -66,7 +66,7 @@ class BlockSearch {
   JAX_CTC_DEVICE void FillJunctions(uint8_t* moves) const {
     __syncthreads();
     for (int level = 1; level <= summary_.depth; ++level) {
-      ForLevel(graph_, summary_, level, [&](int64_t node) {
+      ForLevel(graph_, summary_.first_junction, level, [&](int64_t node) {
         const BestWay best = BestArrival(graph_, node, scores_);
         scores_[node] = best.score, moves[node] = best.move;
       });

@@ -4,8 +4,8 @@
 // The two sweeps' checkpoints give the occupancy at the chunk's last frame. A warp takes 16 pairs
 // of it, redoes the forward steps for them and for the 16 to their left, which is as far as paths
 // reach back within a chunk, and walks back.
-#include "cuda/loss/fixed_point.h"
 #include "cuda/loss/slots.h"
+#include "cuda/runtime/fixed_point.h"
 
 namespace jax_ctc::cuda {
 namespace {
