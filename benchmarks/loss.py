@@ -5,8 +5,10 @@ python benchmarks/loss.py [table ...] [--only WORKLOAD ...] [--isa NAME]
 
 import argparse
 import functools
+import os
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +24,7 @@ from harness import (
     seconds,
     temporary_bytes,
 )
-from workloads import UNTUNED, WORKLOADS, random_batch, speech_batch
+from workloads import SHORT_CLIPS, UNTUNED, WORKLOADS, random_batch, speech_batch
 
 import jax_ctc
 from jax_ctc._xla.extensions import by_platform
@@ -87,15 +89,42 @@ def batches(shapes, **options):
     return ((name, random_batch(*shape, **options)) for name, shape in shapes.items())
 
 
-def headline(title, shapes, **options):
+def headline(title, shapes, mean=35, **options):
     speed_ups = compare(title, batches(shapes, **options))
     print_target("Least speed-up", min(speed_ups), 10)
-    print_target("Geometric mean", statistics.geometric_mean(speed_ups), 25)
+    print_target("Geometric mean", statistics.geometric_mean(speed_ups), mean)
 
 
 def never_slower(title, batches, gradient=True):
     if speed_ups := compare(title, batches, gradient):
         print_target("Least speed-up", min(speed_ups), 1)
+
+
+def bfloat16(shapes):
+    print_header("bfloat16 (ms)", "Workload", "bfloat16", "float32", "Ratio")
+    ratios = []
+    for name, shape in shapes.items():
+        inputs = (random_batch(*shape, dtype=dtype) for dtype in (jnp.bfloat16, np.float32))
+        times = [timer(jax_call(jax_ctc.ctc_loss, batch)) for batch in inputs]
+        ratios.append(times[0] / times[1])
+        print_row(name, *map(milliseconds, times), f"{ratios[-1]:.2f}")
+    print_target("Largest ratio", max(ratios), 1, at_most=True)
+
+
+def read_twice_and_write(logits, pool):
+    """The least that any loss and gradient must do, with NumPy's loops on every core."""
+    parts = np.array_split(logits.ravel(), os.cpu_count())
+    list(pool.map(np.max, parts))
+    list(pool.map(np.negative, parts, np.array_split(np.empty_like(logits).ravel(), len(parts))))
+
+
+def memory_floor(shapes):
+    print_header("Beside bare memory traffic (ms)", "Workload", "jax_ctc", "Floor", "Ratio")
+    for name, batch in batches({name: shape for name, shape in shapes.items() if shape[3] >= 1024}):
+        with ThreadPoolExecutor() as pool:
+            floor = timer(functools.partial(read_twice_and_write, batch[0], pool))
+        ours = timer(jax_call(jax_ctc.ctc_loss, batch))
+        print_row(name, milliseconds(ours), milliseconds(floor), f"{ours / floor:.2f}")
 
 
 def plain_jax(shapes):
@@ -142,7 +171,9 @@ def accuracy(shapes):
 TABLES = {
     "full": lambda shapes: headline("Value and gradient, full lengths", shapes),
     "ragged": lambda shapes: headline("Value and gradient, ragged lengths", shapes, ragged=True),
-    "bfloat16": lambda shapes: never_slower("bfloat16", batches(shapes, dtype=jnp.bfloat16)),
+    "short": lambda _: headline("Short clips", SHORT_CLIPS, mean=14),
+    "bfloat16": bfloat16,
+    "floor": memory_floor,
     "loss-only": lambda shapes: never_slower("Loss only", batches(shapes), gradient=False),
     "untuned": lambda _: never_slower("Other inputs", [*batches(UNTUNED), *speech_batch()]),
     "plain": plain_jax,

@@ -14,11 +14,20 @@ WORKLOADS = {
     "large-vocabulary": (32, 400, 80, 16384),
     "long-form": (4, 8000, 2000, 32),
 }
+SHORT_CLIPS = {
+    "digits": (1024, 16, 4, 31),
+    "plates": (2048, 23, 5, 37),
+    "few plates": (64, 26, 7, 68),
+    "words": (512, 32, 10, 63),
+    "handwritten words": (256, 48, 12, 80),
+    "scene text": (1024, 40, 10, 130),
+    "long words": (512, 64, 15, 96),
+}
 UNTUNED = {
     "odd V": (24, 333, 47, 1025),
     "three classes": (48, 211, 30, 3),
     "one clip, many classes": (1, 1000, 120, 30001),
-    "many short clips": (2048, 23, 5, 37),
+    "one short clip": (1, 50, 12, 45),
     "one label": (64, 200, 1, 61),
     "U near T": (16, 410, 390, 211),
     "tiny": (2, 12, 3, 11),

@@ -7,10 +7,10 @@ import oracle
 import pytest
 from loss_checks import assert_accurate, loss_and_gradient
 
-from jax_ctc import ctc_loss, ctc_posteriors
+from jax_ctc import ctc_loss, ctc_posteriors, forced_align
 
 FRAMES, WIDTH, CLASSES = 24, 6, 10
-MANY_CLASSES = 151  # With these, a GPU works on a copy of the labels' logits.
+MANY_CLASSES = 257  # With these, the CPU and the GPU both take other routes.
 
 
 @pytest.fixture(params=[CLASSES, MANY_CLASSES])
@@ -51,7 +51,8 @@ def test_empty_axes(backend, shape):
 @pytest.mark.parametrize("normalize", [True, False])
 @pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min])
 def test_masked_classes(backend, batch, mask, normalize):
-    batch[0][np.random.default_rng(1).random(batch[0].shape) < 0.15] = mask
+    spared = forced_align(*batch).path[..., None] == np.arange(batch[0].shape[-1])[None, None]
+    batch[0][(np.random.default_rng(0).random(spared.shape) < 0.15) & ~spared] = mask
     losses, gradient = assert_accurate(batch, backend, normalize=normalize)
     assert np.isfinite(losses).all()
     assert not gradient[batch[0] == mask].any()
@@ -175,10 +176,12 @@ def test_default_lengths(batch, wrap):
     np.testing.assert_array_equal(wrap(ctc_loss)(logits, jnp.asarray(labels)), expected)
 
 
-@pytest.mark.parametrize("classes", [20, pytest.param(6000, marks=pytest.mark.slow)])
-def test_same_bits_alone_in_company_and_again(backend, classes):
+@pytest.mark.parametrize(
+    ("frames", "classes"), [(37, 20), (90, 20), pytest.param(90, 6000, marks=pytest.mark.slow)]
+)
+def test_same_bits_alone_in_company_and_again(backend, frames, classes):
     """With 6,000 classes, threads share a lone clip's frames, but not those of a large batch."""
-    batch = oracle.random_batch(1, 17, 90, 18, classes)
+    batch = oracle.random_batch(1, 17, frames, 18, classes)
     together = loss_and_gradient(*batch, backend=backend)
     np.testing.assert_equal(loss_and_gradient(*batch, backend=backend), together)
     others = [np.concatenate([x[:1], x[:0:-1]]) for x in batch]
@@ -191,10 +194,11 @@ def test_same_bits_alone_in_company_and_again(backend, classes):
 
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
-def test_same_bits_wherever_a_row_lies_in_memory(kernels, dtype):
+@pytest.mark.parametrize("classes", [37, 301])
+def test_same_bits_wherever_a_row_lies_in_memory(kernels, dtype, classes):
     if kernels == "jax":
         pytest.skip("XLA chooses the order of its own sums")
-    logits, *rest = oracle.random_batch(2, 1, 19, 5, 301, ragged=False)
+    logits, *rest = oracle.random_batch(2, 1, 19, 5, classes, ragged=False)
     copies = [np.repeat(x, 8, 0) for x in (logits.astype(dtype), *rest)]
     for values in loss_and_gradient(*copies, backend="native"):
         assert (values == values[0]).all()

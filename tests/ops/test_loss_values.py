@@ -90,6 +90,15 @@ def test_an_nbest_list_that_uses_hundreds_of_classes(backend, classes):
     np.testing.assert_allclose(gradient[0], np.tensordot(weights, alone[1], 1), atol=5e-5)
 
 
+@pytest.mark.parametrize(("frames", "width", "classes"), [(3, 2, 4), (17, 8, 3), (80, 20, 256)])
+def test_short_clips_around_every_group_of_lanes(backend, frames, width, classes):
+    logits, labels, *_ = oracle.random_batch(frames, 35, frames, width, classes, scale=3)
+    rng = np.random.default_rng(frames)
+    lengths = rng.integers(0, frames + 1, 35), rng.integers(0, width + 1, 35)
+    logits[np.arange(frames) >= lengths[0][:, None]] = np.nan
+    assert_accurate((logits, labels, *lengths), backend)
+
+
 def test_frame_counts_around_every_chunk(backend):
     logits, labels, *_ = oracle.random_batch(3, 51, 50, 6, 12, blank_id=5)
     frames = np.arange(51)
@@ -105,10 +114,12 @@ def test_class_counts_around_every_vector_and_table(backend, classes):
         assert_accurate((logits, labels, frames, np.array([width, 1])), backend, blank_id=-1)
 
 
-@pytest.mark.parametrize("classes", [3, 24, 101, 301, 1040])
+@pytest.mark.parametrize(
+    ("frames", "classes"), [(40, 3), (40, 101), (90, 3), (90, 24), (40, 301), (40, 1040)]
+)
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
-def test_half_precision_rounds_only_the_gradient(backend, dtype, classes):
-    logits, *rest = oracle.random_batch(4, 3, 40, 12, classes, scale=3)
+def test_half_precision_rounds_only_the_gradient(backend, dtype, frames, classes):
+    logits, *rest = oracle.random_batch(4, 3, frames, 12, classes, scale=3)
     logits[0] *= 1e-5  # Subnormal in float16.
     logits[1, :, 2], logits[2, 3, 1] = -np.inf, np.inf
     logits = logits.astype(dtype)
@@ -124,9 +135,9 @@ def test_half_precision_rounds_only_the_gradient(backend, dtype, classes):
     )
 
 
-@pytest.mark.parametrize("classes", [3, 6, 301])
-def test_float64(backend, x64, classes):
-    logits, *rest = oracle.random_batch(5, 4, 70, 19, classes, scale=5)
+@pytest.mark.parametrize(("frames", "classes"), [(70, 3), (90, 3), (90, 6), (70, 301)])
+def test_float64(backend, x64, frames, classes):
+    logits, *rest = oracle.random_batch(5, 4, frames, 19, classes, scale=5)
     logits = logits.astype(np.float64) / 3
     losses, gradient = loss_and_gradient(logits, *rest, backend=backend)
     expected_losses, expected_gradient = oracle.loss_and_gradient(logits, *rest)

@@ -9,6 +9,8 @@ import oracle
 
 from jax_ctc import ctc_loss
 
+LONG_FRAMES = 81  # From here on, the CPU's vectors run along a row's labels and not across clips.
+
 
 @functools.cache
 def _compiled(**options):
@@ -26,16 +28,28 @@ def loss_and_gradient(*batch, cotangents=1.0, scale=None, **options):
     return tuple(map(np.asarray, _compiled(**options)(np.asarray(cotangents), scale, *batch)))
 
 
+def paddings(batch, backend):
+    """The batch as it is. If its clips are short, also padded to reach the CPU's other kernel."""
+    logits, *rest = batch
+    if backend == "native" and logits.shape[1] < LONG_FRAMES:
+        yield np.pad(logits, [(0, 0), (0, LONG_FRAMES - logits.shape[1]), (0, 0)]), *rest
+    yield batch
+
+
 def assert_accurate(batch, backend, gradient_bound=None, scale=None, **options):
-    losses, gradient = loss_and_gradient(*batch, backend=backend, scale=scale, **options)
-    if scale is not None:
-        batch = batch[0] * scale, *batch[1:]
-    expected_losses, expected_gradient = oracle.loss_and_gradient(*batch, **options)
-    for row, frames in enumerate(batch[2]):
-        np.testing.assert_allclose(losses[row], expected_losses[row], rtol=1e-6, atol=5e-7 * frames)
-        bound = gradient_bound or 1e-5 + 1e-7 * frames
-        np.testing.assert_allclose(gradient[row], expected_gradient[row], rtol=0, atol=bound)
-        assert not gradient[row, frames:].any()
+    scaled = batch if scale is None else (batch[0] * scale, *batch[1:])
+    expected_losses, expected_gradient = oracle.loss_and_gradient(*scaled, **options)
+    for padded in paddings(batch, backend):
+        losses, gradient = loss_and_gradient(*padded, backend=backend, scale=scale, **options)
+        for row, frames in enumerate(batch[2]):
+            np.testing.assert_allclose(
+                losses[row], expected_losses[row], rtol=1e-6, atol=5e-7 * frames
+            )
+            bound = gradient_bound or 1e-5 + 1e-7 * frames
+            np.testing.assert_allclose(
+                gradient[row, :frames], expected_gradient[row, :frames], rtol=0, atol=bound
+            )
+            assert not gradient[row, frames:].any()
     return losses, gradient
 
 

@@ -43,16 +43,18 @@ JAX_CTC_INLINE R DecodeHalf(IntOf<R> bits) {
   }
 }
 
-// The nearest 16-bit float, ties to even, in the low half of each lane.
+// The nearest 16-bit float, ties to even, in the low half of each lane. A bfloat16's sign fills the
+// high half.
 template <class Storage, class R>
 JAX_CTC_INLINE IntOf<R> EncodeHalf(R value) {
   using Int = IntOf<R>;
-  const Int bits = BitCast<Int>(value);
-  const Int sign = (bits >> 16) & 0x8000;
-  const Int magnitude = Min(bits & 0x7fffffff, Splat<Int>(0x7fc00000));  // Rounding keeps a NaN.
   if constexpr (std::is_same_v<Storage, BFloat16>) {
-    return sign | (magnitude + 0x7fff + ((magnitude >> 16) & 1)) >> 16;
+    const Int bits = value == value ? BitCast<Int>(value) : Splat<Int>(0x7fc00000);  // Stays NaN.
+    return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
   } else {
+    const Int bits = BitCast<Int>(value);
+    const Int sign = (bits >> 16) & 0x8000;
+    const Int magnitude = Min(bits & 0x7fffffff, Splat<Int>(0x7fc00000));
     const Int normal = (magnitude - (112 << 23) + 0xfff + ((magnitude >> 13) & 1)) >> 13;
     const Int subnormal = BitCast<Int>(BitCast<R>(magnitude) + 0.5f) - 0x3f000000;
     const Int number = magnitude < (113 << 23) ? subnormal : Min(normal, Splat<Int>(0x7c00));

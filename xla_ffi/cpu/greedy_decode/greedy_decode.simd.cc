@@ -110,7 +110,6 @@ void Frames(const GreedyProblem& problem, int64_t clip, int64_t begin, int64_t e
 // The twin of `collapse_path` in Python.
 template <class Real>
 void Collapse(const GreedyProblem& problem, int64_t clip, Scratch& scratch) {
-  constexpr int64_t kFramesPerLogarithm = 32;
   const Logits logits = problem.logits;
   const int64_t first = clip * logits.frames;
   const auto* const stats = static_cast<FrameStats<Real>*>(problem.stats) + first;
@@ -119,10 +118,9 @@ void Collapse(const GreedyProblem& problem, int64_t clip, Scratch& scratch) {
   Real* const confidences = static_cast<Real*>(problem.confidences) + first;
 
   int32_t frames = logits.Length(clip);
-  double score = logits.HasValidLength(clip) ? 0 : kNan<double>;
-  for (int64_t t = 0; t < frames; t += kFramesPerLogarithm) {
-    score += SumBestLogScores(stats + t, Min(kFramesPerLogarithm, frames - t), problem.normalize);
-  }
+  const double score = logits.HasValidLength(clip)
+                           ? SumAllBestLogScores(stats, frames, problem.normalize)
+                           : kNan<double>;
   if (IsNan(score)) frames = 0;
 
   // Every frame writes the token in progress, and only a token's last frame moves on. No branch

@@ -10,6 +10,7 @@
 #include "core/loss.h"
 #include "cpu/runtime/scratch.h"
 #include "cpu/simd/frames.h"
+#include "cpu/simd/wide_vectors.h"
 
 namespace jax_ctc::cpu {
 inline namespace JAX_CTC_ISA {
@@ -65,19 +66,14 @@ class Columns {
   // Moves to the `frames` frames from `begin`. Lanes past them repeat the last one.
   template <class Storage>
   void Read(int64_t clip, int64_t begin, int frames, const FrameStats<Real>* stats) {
-    const int64_t count = count_;
-    const int32_t* const classes = class_of_column_;
-    Column<Real>* const columns = logits_by_column_;
     for (int block = 0; block < kBlocks; ++block) {
       const int64_t first = begin + block * kWidth, end = begin + frames;
       stats_[block] = LoadStats(stats, first, end);
-      const FrameGroup<Storage> group(logits_, clip, first, end);
-      if (dense_) {
-        group.ReadAllClasses(columns->blocks + block, kBlocks);
-      } else {
-        for (int64_t c = 0; c < count; ++c) columns[c].blocks[block] = group.ReadClass(classes[c]);
-      }
+      if (!dense_) continue;
+      FrameGroup<Storage>(logits_, clip, first, end)
+          .ReadAllClasses(logits_by_column_->blocks + block, kBlocks);
     }
+    if (!dense_) ReadSomeClasses(logits_.Frame<Storage>(clip, begin), frames);
     TakeExponentials();
   }
 
@@ -116,6 +112,31 @@ class Columns {
   }
 
  private:
+  // Frame by frame, like WriteSomeClasses.
+  template <class Storage>
+  JAX_CTC_INLINE void ReadSomeClasses(const Storage* frame, int frames) {
+    constexpr int kTogether = 4;  // Frames that share the reading of a class's number.
+    const int64_t count = count_, stride = logits_.frame_stride;
+    const int32_t* const classes = class_of_column_;
+    Column<Real>* const columns = logits_by_column_;
+    const auto narrow = [=](int64_t c) { return reinterpret_cast<Storage*>(columns + c); };
+    for (int t = 0; t < kChunkFrames; t += kTogether) {
+      const Storage* from[kTogether];
+      for (int i = 0; i < kTogether; ++i) from[i] = frame + Min(t + i, frames - 1) * stride;
+      for (int64_t c = 0; c < count; ++c) {
+        const int32_t id = classes[c];
+        for (int i = 0; i < kTogether; ++i) narrow(c)[t + i] = from[i][id];
+      }
+    }
+    if constexpr (!std::is_same_v<Storage, Real>) {
+      for (int64_t c = 0; c < count; ++c) {
+        for (int block = kBlocks - 1; block >= 0; --block) {
+          columns[c].blocks[block] = LoadWidened(narrow(c) + block * kWidth);
+        }
+      }
+    }
+  }
+
   template <class Storage>
   JAX_CTC_INLINE void WriteAllClasses(const Column<Real>* values, int frames, Storage* out) const {
     const int64_t count = count_, stride = logits_.frame_stride;
@@ -152,22 +173,12 @@ class Columns {
     }
   }
 
-  // Two loops, because one long chain of dependent instructions would leave the processor idle.
   __attribute__((noinline)) void TakeExponentials() {
-    const int64_t count = count_;
-    const Column<Real>* const logits = logits_by_column_;
-    Wide<V>* const emissions = emissions_;
-    for (int block = 0; block < kBlocks; ++block) {
-      const V peak = stats_[block].peak;
-      for (int64_t c = 0; c < count; ++c) {
-        const auto [fraction, whole] = Log2Emission(logits[c].blocks[block], peak);
-        emissions[c * kBlocks + block] = {fraction, whole};
-      }
-    }
-    for (Wide<V>& emission : std::span(emissions, count * kBlocks)) {
-      const auto [mantissa, exponent] = Exp2(Log2<V>{emission.mantissa, emission.exponent});
-      emission = {mantissa, exponent};
-    }
+    const V* const logits = logits_by_column_->blocks;
+    V peaks[kBlocks];
+    for (int block = 0; block < kBlocks; ++block) peaks[block] = stats_[block].peak;
+    TakeEmissions(count_ * kBlocks, emissions_,
+                  [&](uint64_t i) { return Log2Emission(logits[i], peaks[i % kBlocks]); });
   }
 
   const Logits logits_;

@@ -13,6 +13,14 @@ ffi::Future RunPass(ThreadPool& pool, const LossProblem& problem, FrameStage fra
   const Logits& logits = problem.logits;
   const double pairs = problem.labels.rows_per_clip * (problem.labels.width + 1);
   const double nanoseconds = logits.clips * logits.frames * (20 + 0.3 * logits.classes + pairs);
+  if (HasShortClips(problem)) {
+    constexpr int64_t kClips = 16;  // The widest vector's lanes.
+    const auto pass = JAX_CTC_DISPATCH(LossOfShortClips);
+    return ParallelFor(
+        pool, CeilDiv(logits.clips, kClips), nanoseconds / 2, [=](int64_t task, Scratch& scratch) {
+          pass(problem, task * kClips, Min((task + 1) * kClips, problem.logits.clips), scratch);
+        });
+  }
   return ParallelForClips(pool, logits, nanoseconds, std::bind_front(frame_stage, problem),
                           std::bind_front(lattice_stage, problem));
 }

@@ -22,4 +22,15 @@ void LossBackwardFrames(const LossProblem& problem, int64_t clip, int64_t begin,
 template <Isa>
 void LossBackward(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch);
 
+// Whether vectors run across clips. That changes the rounding, so it must not depend on their
+// number. Past these limits it gains little on a batch, and costs a lone clip much.
+inline bool HasShortClips(const LossProblem& problem) {
+  return problem.labels.rows_per_clip == 1 && problem.labels.width <= 20 &&
+         problem.logits.frames <= 80 && problem.logits.classes <= 256;
+}
+
+// For such clips, the whole of either pass over clips [begin, end).
+template <Isa>
+void LossOfShortClips(const LossProblem& problem, int64_t begin, int64_t end, Scratch& scratch);
+
 }  // namespace jax_ctc::cpu

@@ -65,12 +65,10 @@ class RowLattice {
 
   // After the last chunk. The first term is the last blank.
   WideSum<Real> Likelihood() const {
-    const auto lane = [](const Wide<V>& wide, int64_t u) {
-      return Wide<Real>{wide.mantissa[u % kWidth], wide.exponent[u % kWidth]};
-    };
     const int64_t u = labels_;
-    return Add(lane(states_[u / kWidth].blank, u),
-               u > 0 ? lane(states_[(u - 1) / kWidth].label, u - 1) : WideZero<Real>());
+    return Add(
+        GetLane(states_[u / kWidth].blank, u % kWidth),
+        u > 0 ? GetLane(states_[(u - 1) / kWidth].label, (u - 1) % kWidth) : WideZero<Real>());
   }
 
   // Space for one chunk, which rows may share.
@@ -119,13 +117,7 @@ class RowLattice {
   __attribute__((noinline)) void SetDelayFactors(const DelayPenalty& penalty, Scratch& scratch) {
     delay_factors_ = scratch.Take<State>(VectorCount(labels_));
     for (int64_t u = 0; u < VectorCount(labels_) * kWidth; ++u) {
-      const auto set_lane = [u](Wide<V>& vector, Wide<Real> value) {
-        vector.mantissa[u % kWidth] = value.mantissa;
-        vector.exponent[u % kWidth] = value.exponent;
-      };
-      const auto [blank, label] = penalty.Factors<Real>(u);
-      set_lane(delay_factors_[u / kWidth].blank, blank);
-      set_lane(delay_factors_[u / kWidth].label, label);
+      SetLane(delay_factors_[u / kWidth], u % kWidth, penalty.Factors<Real>(u));
     }
   }
 

@@ -25,6 +25,8 @@ JAX_CTC_INLINE VectorFor<Storage> LoadWidened(const Storage* from) {
     }
 #ifdef __AVX512F__
     if constexpr (kIeee) return _mm512_maskz_cvtph_ps(-1, Load<__m256i>(from));
+    return DecodeHalf<Storage, V>(
+        BitCast<IntOf<V>>(_mm512_maskz_cvtepu16_epi32(-1, Load<__m256i>(from))));
 #endif
 #endif
     const auto bits = Load<Vector<uint16_t, kLanes<float>>>(from);
@@ -41,10 +43,16 @@ JAX_CTC_INLINE void StoreNarrowed(Storage* to, VectorFor<Storage> values) {
     constexpr bool kIeee = std::is_same_v<Storage, Float16>;
     if constexpr (kIeee && sizeof(values) == 32) {
       return Store(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+    } else if constexpr (sizeof(values) == 32) {
+      const __m256i bits = BitCast<__m256i>(EncodeHalf<Storage>(values));
+      return Store(
+          to, _mm_packs_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1)));
     }
 #ifdef __AVX512F__
     if constexpr (kIeee)
       return Store(to, _mm512_maskz_cvtps_ph(-1, values, _MM_FROUND_TO_NEAREST_INT));
+    return Store(to,
+                 _mm512_maskz_cvtepi32_epi16(-1, BitCast<__m512i>(EncodeHalf<Storage>(values))));
 #endif
 #endif
     Store(to,

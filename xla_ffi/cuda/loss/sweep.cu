@@ -137,12 +137,8 @@ __global__ void __launch_bounds__(kTilePairs, 1) SweepKernel(LossProblem problem
   // One warp, so that the order of the sum does not depend on the block's size.
   const int64_t clip = row / problem.labels.rows_per_clip;
   const int length = problem.logits.Length(clip);
-  double best_log_scores = 0;
-  for (int t = Lane() * kChunkFrames; t < length; t += kWarp * kChunkFrames) {
-    best_log_scores += SumBestLogScores(problem.Stats<Real>(clip) + t,
-                                        Min(kChunkFrames, length - t), problem.normalize);
-  }
-  best_log_scores = SumLanes(best_log_scores);
+  const double best_log_scores = SumLanes(
+      SumAllBestLogScores(problem.Stats<Real>(clip), length, problem.normalize, Lane(), kWarp));
   if (Lane() == labels % kWarp) {
     const DelayPenalty penalty = kPenalized ? problem.Penalty<Real>(row) : DelayPenalty{};
     problem.Loss<Real>(row) = RowLoss(ending, best_log_scores, problem.normalize, penalty);
