@@ -11,6 +11,7 @@ import functools
 import multiprocessing
 import os
 import statistics
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
@@ -71,6 +72,9 @@ class Timing(NamedTuple):
         return " / ".join(harness.milliseconds(time) for time in self if time)
 
 
+warnings.filterwarnings("ignore", module="torch.profiler")  # Its advice would split a row.
+
+
 def device_seconds(call):
     """The summed duration of the card's work for one call. CUPTI sees every framework's kernels."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
@@ -98,9 +102,13 @@ class Peers:
         try:
             return self.pool.submit(measure, *case).result()
         except Exception as error:
-            self.pool.shutdown()
-            self.pool = None
+            self.stop()
             return f"failed ({type(error).__name__})"
+
+    def stop(self):
+        if self.pool:
+            self.pool.shutdown()
+        self.pool = None
 
 
 @functools.cache
@@ -145,3 +153,4 @@ if __name__ == "__main__":
     peers = Peers()
     for name in arguments.tables or TABLES:
         compare(name, arguments.only, peers)
+    peers.stop()
