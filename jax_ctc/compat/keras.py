@@ -1,4 +1,10 @@
-"""The CTC functions of Keras 3, for models on its JAX backend."""
+"""The CTC functions of Keras 3, for models on its JAX backend.
+
+`CTC` is `keras.losses.CTC` with our loss. It alone needs Keras, which importing it also imports.
+"""
+
+import functools
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -16,7 +22,7 @@ __all__ = ["ctc", "ctc_decode", "ctc_loss"]
 
 @unguarded
 def ctc(y_true: ArrayLike, y_pred: ArrayLike) -> Array:
-    """The loss for `model.compile`, in place of `"ctc"` or `keras.losses.CTC()`.
+    """The loss for `model.compile`, as `keras.losses.ctc` gives it. `CTC` is its class.
 
     Args:
         y_true: `[B, U]` classes, padded with 0, which is the blank. They may be floats.
@@ -121,6 +127,39 @@ def ctc_decode(
         beam_threshold=jnp.inf,
     )
     return found.labels.swapaxes(0, 1), found.scores
+
+
+def __getattr__(name: str) -> type:
+    if name == "CTC":
+        return _loss_class()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+@functools.cache
+def _loss_class() -> type:
+    import keras
+
+    class CTC(keras.losses.Loss):
+        """The loss for `model.compile`, with the arguments of `keras.losses.CTC`."""
+
+        def __init__(
+            self,
+            reduction: str | None = "sum_over_batch_size",
+            name: str = "ctc",
+            dtype: Any = None,
+        ) -> None:
+            if (backend := keras.backend.backend()) != "jax":
+                raise RuntimeError(
+                    f"Keras is running on {backend}, but this loss needs JAX. Set "
+                    "KERAS_BACKEND=jax before importing Keras."
+                )
+            super().__init__(name=name, reduction=reduction, dtype=dtype)
+
+        def call(self, y_true: ArrayLike, y_pred: ArrayLike) -> Array:
+            return ctc(y_true, y_pred)
+
+    CTC.__qualname__ = "CTC"  # Where `pickle` looks for it.
+    return keras.saving.register_keras_serializable("jax_ctc")(CTC)
 
 
 def _lengths(values: ArrayLike, name: str, owner: str, rows: Array) -> Array:

@@ -1,6 +1,7 @@
 """The Keras adapter, beside Keras on its JAX backend."""
 
 import os
+import pickle
 
 import compat_forms as forms
 import jax
@@ -54,22 +55,36 @@ def test_ctc_decode(keras, options):
 
 
 @pytest.mark.slow
-def test_fit_follows_keras_and_survives_saving(keras, tmp_path):
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+def test_fit_follows_keras_and_survives_saving(keras, tmp_path, policy):
     def fit(loss):
-        layer = keras.layers.Dense(4, kernel_initializer="zeros")
+        layer = keras.layers.Dense(4, kernel_initializer="zeros", dtype=policy)
         model = keras.Sequential([keras.Input((None, 4)), layer])
         model.compile(keras.optimizers.SGD(0.1), loss)
         weights = np.linspace(0.5, 1.5, 8)
         history = model.fit(LOGITS, TARGETS, 4, 5, verbose=0, shuffle=False, sample_weight=weights)
         return model, history.history["loss"]
 
-    (model, ours), (_, theirs) = fit(compat.keras.ctc), fit(keras.losses.CTC())
-    np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+    (model, ours), (_, theirs) = fit(compat.keras.CTC()), fit(keras.losses.CTC())
+    np.testing.assert_allclose(ours, theirs, rtol=1e-5 if policy == "float32" else 1e-2)
     assert ours[-1] < 0.9 * ours[0]
 
     model.save(path := tmp_path / "model.keras")
-    loaded = keras.models.load_model(path, {"ctc": compat.keras.ctc})
-    assert loaded.loss is compat.keras.ctc
+    assert type(keras.models.load_model(path).loss) is compat.keras.CTC
+
+
+@pytest.mark.parametrize("reduction", [None, "sum", "mean_with_sample_weight"])
+def test_loss_class_reduces_as_keras_does(keras, reduction):
+    ours = pickle.loads(pickle.dumps(compat.keras.CTC(reduction)))
+    batch = TARGETS, LOGITS, np.linspace(0, 3, 8)
+    assert ours.get_config() == (theirs := keras.losses.CTC(reduction)).get_config()
+    np.testing.assert_allclose(jax.jit(ours)(*batch), jax.jit(theirs)(*batch), rtol=1e-5)
+
+
+def test_loss_class_needs_the_jax_backend(keras, monkeypatch):
+    monkeypatch.setattr(keras.backend, "backend", lambda: "torch")
+    with pytest.raises(RuntimeError, match="KERAS_BACKEND=jax"):
+        compat.keras.CTC()
 
 
 @pytest.mark.parametrize(("row", "message"), [([1, 0, 2], "the blank"), ([1, 1.5, 0], "whole")])
