@@ -1,18 +1,36 @@
 """The `reduction` that PyTorch and Paddle have in common."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+
+from jax_ctc._ops.loss import Inputs, checked_losses
+from jax_ctc._plain.loss import LossOptions
 
 REDUCTIONS = ("none", "sum", "mean")
 
 
-def reduce(losses: Array, label_lengths: Array, reduction: str) -> Array:
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
+def reduced_loss(
+    inputs: Inputs,
+    options: LossOptions,
+    zero_infinity: bool,
+    reduction: str,
+    norm_by_times: bool = False,
+) -> Array:
+    """One of `REDUCTIONS` of the losses, or for `"column"`, the losses as `[B, 1]`.
+
+    All is in one `jit`, since an eager gradient spends more on each call than on a clip's loss.
+    """
+    _, logit_lengths, _, label_lengths = inputs
+    losses = checked_losses(inputs, options, zero_infinity)
+    if norm_by_times:  # Divides the gradient alone.
+        value = lax.stop_gradient(losses)
+        losses = value + (losses - value) / jnp.maximum(logit_lengths, 1)
     if reduction == "mean":
-        return _mean_per_label(losses, label_lengths)
-    return losses.sum() if reduction == "sum" else losses
-
-
-@jax.jit
-def _mean_per_label(losses: Array, lengths: Array) -> Array:
-    return jnp.mean(losses / jnp.maximum(lengths, 1))
+        return jnp.mean(losses / jnp.maximum(label_lengths, 1))
+    if reduction == "sum":
+        return losses.sum()
+    return losses[:, None] if reduction == "column" else losses

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
@@ -16,11 +16,12 @@ from jax_ctc._ops import loss as _loss
 from jax_ctc._ops import sequence_conv as _sequence_conv
 from jax_ctc._ops.sequence_conv import Window
 from jax_ctc._plain.batch import is_valid_length
+from jax_ctc._plain.loss import LossOptions
 from jax_ctc._plain.path import collapse_path
 from jax_ctc.compat import _arguments, _lod, _ragged
 from jax_ctc.compat._arguments import INVALID_LENGTH
 from jax_ctc.compat._lod import LoDTensor
-from jax_ctc.compat._reduction import REDUCTIONS, reduce
+from jax_ctc.compat._reduction import REDUCTIONS, reduced_loss
 
 __all__ = ["CTCLoss", "LoDTensor", "ctc_align", "ctc_loss", "sequence_conv", "warpctc"]
 
@@ -57,8 +58,9 @@ def ctc_loss(
         0.971
     """
     reduction = _arguments.one_of(reduction, "reduction", *REDUCTIONS)
-    losses = warpctc(log_probs, labels, blank, norm_by_times, input_lengths, label_lengths)
-    return reduce(losses[:, 0], _column(label_lengths), reduction)
+    checked = _check_loss(log_probs, labels, input_lengths, label_lengths, blank)
+    norm_by_times = _checks.check_flag(norm_by_times, "norm_by_times")
+    return reduced_loss(*checked, True, reduction, norm_by_times)
 
 
 @dataclass(frozen=True)
@@ -121,28 +123,10 @@ def warpctc(
         [[1.686]
          [1.099]]
     """
-    time_major = not _is_packed(input, "input", input_length, "input_length")
-    if not time_major:
-        logits, lengths = _pad_logits(input, max_input_length)
-        frames = logits.shape[1]
-    else:
-        logits = _arguments.floats(input, "input", "T, B, V")
-        frames, batch, _ = logits.shape
-        lengths = _arguments.lengths(_column(input_length), "input_length", "input", batch, frames)
-    if _is_packed(label, "label", label_length, "label_length"):
-        flat, offsets, label_lengths = _packed_integers(label, "label")
-        labels, label_lengths = _ragged.pad_labels(
-            flat, offsets[:-1], label_lengths, frames, max_label_length
-        )
-    else:
-        labels, label_lengths = _arguments.integers(label, "label", "B, U"), _column(label_length)
-    _arguments.same_rows(labels, "label", lengths.size, "input")
-    checked = _loss.check_arguments(
-        logits, labels, lengths, label_lengths, blank, time_major=time_major
-    )
-    losses = _loss.checked_losses(*checked, zero_infinity=True)
+    batch = input, label, input_length, label_length
+    checked = _check_loss(*batch, blank, max_input_length, max_label_length)
     norm_by_times = _checks.check_flag(norm_by_times, "norm_by_times")
-    return _to_column(losses, lengths if norm_by_times else None)
+    return reduced_loss(*checked, True, "column", norm_by_times)
 
 
 @unguarded
@@ -250,6 +234,36 @@ def ctc_align(
     return LoDTensor(tokens, offsets), counts
 
 
+def _check_loss(
+    input: Any,
+    label: Any,
+    input_length: Any,
+    label_length: Any,
+    blank: int,
+    max_input_length: int | None = None,
+    max_label_length: int | None = None,
+) -> tuple[_loss.Inputs, LossOptions]:
+    time_major = not _is_packed(input, "input", input_length, "input_length")
+    if not time_major:
+        logits, lengths = _pad_logits(input, max_input_length)
+        frames = logits.shape[1]
+    else:
+        logits = _arguments.floats(input, "input", "T, B, V")
+        frames, batch, _ = logits.shape
+        lengths = _arguments.lengths(_column(input_length), "input_length", "input", batch, frames)
+    if _is_packed(label, "label", label_length, "label_length"):
+        flat, offsets, label_lengths = _packed_integers(label, "label")
+        labels, label_lengths = _ragged.pad_labels(
+            flat, offsets[:-1], label_lengths, frames, max_label_length
+        )
+    else:
+        labels, label_lengths = _arguments.integers(label, "label", "B, U"), _column(label_length)
+    _arguments.same_rows(labels, "label", lengths.size, "input")
+    return _loss.check_arguments(
+        logits, labels, lengths, label_lengths, blank, time_major=time_major
+    )
+
+
 def _is_packed(batch: Any, name: str, lengths: Any, lengths_name: str) -> bool:
     if isinstance(batch, LoDTensor) != (lengths is None):
         raise TypeError(f"`{name}` must be a `LoDTensor` alone, or an array with `{lengths_name}`.")
@@ -277,14 +291,6 @@ def _pad_logits(packed: Any, bound: int | None) -> tuple[Array, Array]:
             "`max_input_length`."
         )
     return _lod.pad_frames(data, offsets, width), lengths
-
-
-@jax.jit
-def _to_column(losses: Array, gradient_divisors: Array | None) -> Array:
-    if gradient_divisors is not None:
-        value = lax.stop_gradient(losses)
-        losses = value + (losses - value) / jnp.maximum(gradient_divisors, 1)
-    return losses[:, None]
 
 
 @functools.partial(jax.jit, static_argnames="window")

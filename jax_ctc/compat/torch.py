@@ -1,7 +1,7 @@
 """The CTC loss of `torch.nn` and `torch.nn.functional`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -10,7 +10,7 @@ from jax_ctc import _checks
 from jax_ctc._guards import unguarded
 from jax_ctc._ops import loss as _loss
 from jax_ctc.compat import _arguments, _ragged
-from jax_ctc.compat._reduction import REDUCTIONS, reduce
+from jax_ctc.compat._reduction import REDUCTIONS, reduced_loss
 
 __all__ = ["CTCLoss", "ctc_loss"]
 
@@ -25,6 +25,7 @@ def ctc_loss(
     reduction: str = "mean",
     zero_infinity: bool = False,
     *,
+    normalize: bool = False,
     max_label_length: int | None = None,
 ) -> Array:
     """The CTC loss, as `torch.nn.functional.ctc_loss` gives it.
@@ -33,7 +34,7 @@ def ctc_loss(
     which cancels on the way back through log-softmax, so the gradients of the logits agree.
 
     Args:
-        log_probs: `[T, B, V]` log-probabilities, or `[T, V]` for one row. No softmax is applied.
+        log_probs: `[T, B, V]` log-probabilities, or `[T, V]` for one row.
         targets: `[B, U]` padded labels, or `[N]` labels of all rows end to end, which negative
             padding may follow.
         input_lengths: `[B]` frames in each row.
@@ -42,6 +43,8 @@ def ctc_loss(
         reduction: `"none"`, `"sum"`, or `"mean"`, which first divides each loss by its number of
             labels, or by 1 if it has none.
         zero_infinity: Whether a row with no alignment has loss 0 instead of `+inf`.
+        normalize: Whether to apply log-softmax, so that `log_probs` may be logits. That is far
+            faster than calling `jax.nn.log_softmax` first.
         max_label_length: For concatenated targets, a static bound on traced `target_lengths`, which
             saves memory. A longer row is NaN.
 
@@ -63,9 +66,8 @@ def ctc_loss(
         reduction = "sum" if reduction == "none" else reduction
     log_probs = _arguments.floats(log_probs, "log_probs", "T, B, V")
     frames, batch, _ = log_probs.shape
-    # PyTorch takes lengths of any shape.
-    input_lengths = _checks.as_array(input_lengths, "input_lengths").reshape(-1)
-    target_lengths = _checks.as_array(target_lengths, "target_lengths").reshape(-1)
+    input_lengths = _flat(input_lengths, "input_lengths")
+    target_lengths = _flat(target_lengths, "target_lengths")
     input_lengths = _arguments.lengths(input_lengths, "input_lengths", "log_probs", batch, frames)
     if targets.ndim == 1:
         names = ("targets", "target_lengths")
@@ -74,10 +76,9 @@ def ctc_loss(
         )
     _arguments.same_rows(targets, "targets", batch, "log_probs")
     checked = _loss.check_arguments(
-        log_probs, targets, input_lengths, target_lengths, blank, normalize=False, time_major=True
+        log_probs, targets, input_lengths, target_lengths, blank, normalize, time_major=True
     )
-    losses = _loss.checked_losses(*checked, _checks.check_flag(zero_infinity, "zero_infinity"))
-    return reduce(losses, target_lengths, reduction)
+    return reduced_loss(*checked, _checks.check_flag(zero_infinity, "zero_infinity"), reduction)
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ class CTCLoss:
     blank: int = 0
     reduction: str = "mean"
     zero_infinity: bool = False
+    normalize: bool = field(default=False, kw_only=True)
 
     def __call__(
         self,
@@ -105,4 +107,12 @@ class CTCLoss:
     ) -> Array:
         batch = log_probs, targets, input_lengths, target_lengths
         options = self.blank, self.reduction, self.zero_infinity
-        return ctc_loss(*batch, *options, max_label_length=max_label_length)
+        return ctc_loss(
+            *batch, *options, normalize=self.normalize, max_label_length=max_label_length
+        )
+
+
+def _flat(lengths: ArrayLike | Sequence[int], name: str) -> Array:
+    """PyTorch takes lengths of any shape."""
+    values = _checks.as_array(lengths, name)
+    return values if values.ndim == 1 else values.reshape(-1)

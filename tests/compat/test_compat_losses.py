@@ -271,6 +271,21 @@ def test_gluon_weights(weights):
     np.testing.assert_allclose(losses, np.log(3) * np.array([0.5, 1.5]), rtol=1e-6)
 
 
+def test_mxnet_label_lengths_may_come_third():
+    data, label = np.zeros((2, 1, 3)), [[1, 2]]
+    losses = mxnet.nd.CTCLoss(data, label, [1], use_label_lengths=True, name="ctc")
+    np.testing.assert_allclose(losses, [np.log(3)], rtol=1e-6)  # Three of the nine paths.
+
+
+def test_torch_takes_logits_with_normalize():
+    logits = np.random.default_rng(0).standard_normal((6, 2, 4), np.float32)
+    rows = [[1, 2], [3, 0]], [6, 4], [2, 1]
+    fused = jax.value_and_grad(torch.CTCLoss(normalize=True))(logits, *rows)
+    apart = jax.value_and_grad(lambda x: torch.CTCLoss()(jax.nn.log_softmax(x), *rows))(logits)
+    for ours, expected in zip(fused, apart, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-6)
+
+
 def test_mxnet_bad_arguments():
     data, label = np.zeros((2, 2, 3)), np.array([[1.0], [1.5]])
     with pytest.raises(ValueError, match=r"`label` holds 1.5 in row 1 at position 0"):

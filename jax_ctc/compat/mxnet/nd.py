@@ -24,6 +24,8 @@ def ctc_loss(
     use_data_lengths: bool = False,
     use_label_lengths: bool = False,
     blank_label: str = "first",
+    *,
+    name: str | None = None,
 ) -> Array:
     """The CTC loss of each row, as `mxnet.nd.ctc_loss` and `mxnet.nd.CTCLoss` give it.
 
@@ -33,11 +35,12 @@ def ctc_loss(
         data: `[T, B, V]` logits.
         label: `[B, U]` classes. Without `label_lengths`, a row ends at its first padding value.
         data_lengths: `[B]` frames in each row.
-        label_lengths: `[B]` labels in each row.
+        label_lengths: `[B]` labels in each row. Without `data_lengths`, they may come third.
         use_data_lengths: Whether `data_lengths` is given.
         use_label_lengths: Whether `label_lengths` is given.
         blank_label: `"first"`: the blank is class 0, and labels are padded with 0. `"last"`: it is
             class `V - 1`, and they are padded with -1.
+        name: Ignored.
 
     Returns:
         `[B]` losses. A row with too few frames has loss 0 and a zero gradient.
@@ -49,12 +52,16 @@ def ctc_loss(
         >>> print(jnp.array_str(losses, precision=3))
         [1.686 1.099]
     """
-    for name, lengths, flag in (
+    use_data_lengths = _checks.check_flag(use_data_lengths, "use_data_lengths")
+    use_label_lengths = _checks.check_flag(use_label_lengths, "use_label_lengths")
+    if use_label_lengths and not use_data_lengths and label_lengths is None:
+        data_lengths, label_lengths = None, data_lengths  # MXNet lists only the inputs in use.
+    for argument, lengths, flag in (
         ("data_lengths", data_lengths, use_data_lengths),
         ("label_lengths", label_lengths, use_label_lengths),
     ):
-        if _checks.check_flag(flag, f"use_{name}") != (lengths is not None):
-            raise ValueError(f"Pass `{name}` and `use_{name}=True` together, or neither.")
+        if flag != (lengths is not None):
+            raise ValueError(f"Pass `{argument}` and `use_{argument}=True` together, or neither.")
     blank_label = _arguments.one_of(blank_label, "blank_label", *_BLANK_AND_PADDING)
     return losses_of(data, "data", "TNC", label, data_lengths, label_lengths, blank_label)
 
