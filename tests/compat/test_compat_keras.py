@@ -77,7 +77,8 @@ def test_fit_follows_keras_and_survives_saving(keras, tmp_path, policy):
 def test_loss_class_reduces_as_keras_does(keras, reduction):
     ours = pickle.loads(pickle.dumps(compat.keras.CTC(reduction)))
     batch = TARGETS, LOGITS, np.linspace(0, 3, 8)
-    assert ours.get_config() == (theirs := keras.losses.CTC(reduction)).get_config()
+    theirs = keras.losses.CTC(reduction)
+    assert ours.get_config() == theirs.get_config()
     np.testing.assert_allclose(jax.jit(ours)(*batch), jax.jit(theirs)(*batch), rtol=1e-5)
 
 
