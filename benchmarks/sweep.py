@@ -1,6 +1,8 @@
 """Times every public function on tiny inputs, and shows how its time and memory grow.
 
 python benchmarks/sweep.py [name ...]
+
+The name "host" stands for the functions that run outside `jit`.
 """
 
 import functools
@@ -25,11 +27,14 @@ def make_vocabulary(classes):
     return jax_ctc.Vocabulary(["-", "|", *(chr(0xAC00 + label) for label in range(2, classes))])
 
 
+def random_words(classes):
+    letters = np.random.default_rng(0).choice(make_vocabulary(classes).tokens[2:], (200, 4))
+    return sorted(set(map("".join, letters)))
+
+
 def text_models(classes):
     """A model of 200 random words, ten of which are hotwords."""
-    vocabulary = make_vocabulary(classes)
-    letters = np.random.default_rng(0).choice(vocabulary.tokens[2:], (200, 4))
-    words = sorted(set(map("".join, letters)))
+    vocabulary, words = make_vocabulary(classes), random_words(classes)
     lines = ["\\data\\", f"ngram 1={len(words)}", "\\1-grams:", *(f"-2.3 {w}" for w in words)]
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "words.arpa")).write_text("\n".join([*lines, "\\end\\"]), "utf-8")
@@ -49,8 +54,19 @@ def cases(shape):
     lm, hotwords = text_models(classes)
     path = logits.argmax(-1).astype(np.int32)
     features, kernel = logits[..., :8].repeat(8, -1), np.ones((64, classes), "f") / 64
+    vocabulary = make_vocabulary(classes)
+    graph = jax_ctc.LabelGraph.from_labels(labels, counts, bypass_weight=-2.0)
+    phrases = jax_ctc.LabelGraph.from_phrases(random_words(classes)[:20], vocabulary)
+    scorer = jax_ctc.PrefixScorer.start(logits, frames, beam_width=5)
+    candidates = np.resize(labels, (len(labels), 5, 7))
+    targets = np.float32(labels * used)
     return {
         "ctc_loss": (jax_ctc.ctc_loss, batch, True),
+        "ctc_loss, delay penalty": (
+            functools.partial(jax_ctc.ctc_loss, delay_penalty=0.01),
+            batch,
+            True,
+        ),
         "ctc_posteriors": (jax_ctc.ctc_posteriors, batch, False),
         "linear_ctc_loss": (jax_ctc.linear_ctc_loss, (features, kernel, None, *batch[1:]), True),
         "forced_align": (jax_ctc.forced_align, batch, False),
@@ -61,6 +77,30 @@ def cases(shape):
             (logits, frames, lm, hotwords),
             False,
         ),
+        "beam_search_step": (
+            jax_ctc.beam_search_step,
+            (jax_ctc.BeamState.start(frames.shape), logits, frames),
+            False,
+        ),
+        "LabelGraph.from_labels": (
+            functools.partial(jax_ctc.LabelGraph.from_labels, bypass_weight=-2.0),
+            (labels, counts),
+            False,
+        ),
+        "graph_loss": (jax_ctc.graph_loss, (logits, graph, frames), True),
+        "graph_decode": (jax_ctc.graph_decode, (logits, phrases, frames), False),
+        "PrefixScorer.start": (
+            functools.partial(jax_ctc.PrefixScorer.start, beam_width=5),
+            (logits, frames),
+            False,
+        ),
+        "PrefixScorer.score": (jax_ctc.PrefixScorer.score, (scorer, candidates), False),
+        "PrefixScorer.extend": (
+            jax_ctc.PrefixScorer.extend,
+            (scorer, candidates[..., 0] % 5, candidates[..., 1]),
+            False,
+        ),
+        "Vocabulary.word_ids": (vocabulary.word_ids, (path, frames), False),
         "NgramModel.score": (jax_ctc.NgramModel.score, (lm, labels, counts), False),
         "edit_distance": (jax_ctc.edit_distance, (path, labels, frames, counts), False),
         "sequence_conv": (
@@ -90,6 +130,14 @@ def cases(shape):
             (time_major, frames),
             True,
         ),
+        "tensorflow.nn.ctc_loss": (
+            lambda x, rows, t, u: compat.tensorflow.nn.ctc_loss(rows, x, u, t),
+            (time_major, *batch[1:]),
+            True,
+        ),
+        "paddle.ctc_loss": (compat.paddle.ctc_loss, (time_major, *batch[1:]), True),
+        "keras.ctc": (lambda x, rows: compat.keras.ctc(rows, x), (logits, targets), True),
+        "keras.ctc_decode": (compat.keras.ctc_decode, (logits, frames), False),
         "mxnet.CTCLoss": (compat.mxnet.CTCLoss(), (logits, labels - 1, frames, counts), True),
         "paddle.sequence_conv": (
             lambda x, offsets, weights: (
@@ -116,11 +164,11 @@ def prepare(shape, name):
 
 def jitted_seconds(step, args):
     compiled = jax.jit(step)
-    return seconds(lambda: compiled(*args), budget=0.1)
+    return seconds(lambda: compiled(*args), budget=0.05)
 
 
-def vocabulary_seconds(shape):
-    logits, _, frames, _ = random_batch(*shape, ragged=True)
+def host_seconds(shape):
+    logits, labels, frames, counts = random_batch(*shape, ragged=True)
     vocabulary = make_vocabulary(shape[-1])
     best = jax.device_get(jax_ctc.greedy_decode(logits, frames))
     texts = vocabulary.decode(best)
@@ -132,24 +180,33 @@ def vocabulary_seconds(shape):
         "character_error_rate": [best, texts[::-1]],
     }
     calls = {
-        name: functools.partial(getattr(vocabulary, name), *a) for name, a in arguments.items()
+        f"Vocabulary.{name}": functools.partial(getattr(vocabulary, name), *a)
+        for name, a in arguments.items()
     }
-    return {name: seconds(call, 0.1) for name, call in calls.items()}
+    decoder = jax_ctc.Decoder(vocabulary)
+    calls["Decoder.decode"] = lambda: decoder.decode(logits, frames)
+    calls["Stream.push"] = lambda: list(map(decoder.stream().push, logits))
+    recording, sentences = np.concatenate(logits), vocabulary.decode(labels, counts)
+    calls["align_text"] = lambda: jax_ctc.align_text(recording, sentences, vocabulary)
+    return {name: seconds(call, 0.05) for name, call in calls.items()}
 
 
 if __name__ == "__main__":
     print_machine()
-    print_header("Vocabulary", "Method", "Tiny ms", "Usual ms", *LARGER)
-    tiny, usual, *larger = map(vocabulary_seconds, (TINY, USUAL, *LARGER.values()))
-    for name, time in usual.items():
-        ratios = [f"{times[name] / time:.1f}x" for times in larger]
-        print_row(f"`{name}`", milliseconds(tiny[name]), milliseconds(time), *ratios)
+    names = sys.argv[1:] or ["host", *cases(TINY)]
+    if "host" in names:
+        names.remove("host")
+        print_header("On the host", "Function", "Tiny ms", "Usual ms", *LARGER)
+        tiny, usual, *larger = map(host_seconds, (TINY, USUAL, *LARGER.values()))
+        for name, time in usual.items():
+            ratios = [f"{times[name] / time:.1f}x" for times in larger]
+            print_row(f"`{name}`", milliseconds(tiny[name]), milliseconds(time), *ratios)
 
     growths = [f"{label}: time, memory" for label in LARGER]
     print_header("Sweep", "Function", "Tiny, eager ms", "Tiny ms", "Usual ms", "MB", *growths)
-    for name in sys.argv[1:] or cases(TINY):
+    for name in names:
         function, step, args = prepare(TINY, name)
-        times = [seconds(lambda f=function, a=args: f(*a), 0.1), jitted_seconds(step, args)]
+        times = [seconds(lambda f=function, a=args: f(*a), 0.05), jitted_seconds(step, args)]
         costs = []
         for shape in (USUAL, *LARGER.values()):
             _, step, args = prepare(shape, name)
