@@ -168,7 +168,7 @@ def jitted_seconds(step, args):
 
 
 def host_seconds(shape):
-    logits, labels, frames, counts = random_batch(*shape, ragged=True)
+    logits, labels, frames, _ = random_batch(*shape, ragged=True)
     vocabulary = make_vocabulary(shape[-1])
     best = jax.device_get(jax_ctc.greedy_decode(logits, frames))
     texts = vocabulary.decode(best)
@@ -186,7 +186,7 @@ def host_seconds(shape):
     decoder = jax_ctc.Decoder(vocabulary)
     calls["Decoder.decode"] = lambda: decoder.decode(logits, frames)
     calls["Stream.push"] = lambda: list(map(decoder.stream().push, logits))
-    recording, sentences = np.concatenate(logits), vocabulary.decode(labels, counts)
+    recording, sentences = np.concatenate(logits), vocabulary.decode(labels)
     calls["align_text"] = lambda: jax_ctc.align_text(recording, sentences, vocabulary)
     return {name: seconds(call, 0.05) for name, call in calls.items()}
 
