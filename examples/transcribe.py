@@ -23,6 +23,9 @@ LONGEST_PAUSE_IN_A_LINE, LONGEST_LINE = 0.5, 8.0  # Seconds.
 
 class AcousticModel:
     def __init__(self, name):
+        is_local = os.path.isdir(name)
+        folder = name if is_local else snapshot_download(name, allow_patterns=["*.json", "*.model"])
+        self.vocabulary = jax_ctc.Vocabulary.from_file(folder)
         self.extractor = AutoFeatureExtractor.from_pretrained(name)
         self.network = AutoModelForCTC.from_pretrained(name, dtype=torch.float32).eval()
         self.rate = self.extractor.sampling_rate
@@ -46,6 +49,15 @@ class AcousticModel:
                 logits = self.logits(soxr.resample(audio, file.samplerate, self.rate))
                 first = round(before * self.frames_per_second)
                 yield logits[first : first + round(WINDOW_SECONDS * self.frames_per_second)]
+
+
+def check_audio(parser, path):
+    """Returns the file's length in seconds, or stops the program if it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return soundfile.info(file).duration
+    except (OSError, soundfile.LibsndfileError) as error:
+        parser.error(f"cannot read {path}: {error}")
 
 
 def lines(words):
@@ -72,17 +84,10 @@ def main():
     parser.add_argument("--words", action="store_true", help="print a line for each word")
     arguments = parser.parse_args()
     for path in arguments.files:
-        try:
-            with open(path, "rb") as file:
-                soundfile.info(file)
-        except (OSError, soundfile.LibsndfileError) as error:
-            parser.error(f"cannot read {path}: {error}")
+        check_audio(parser, path)
 
-    folder = arguments.model
-    if not os.path.isdir(folder):
-        folder = snapshot_download(folder, allow_patterns=["*.json", "*.model"])
-    vocabulary = jax_ctc.Vocabulary.from_file(folder)
     model = AcousticModel(arguments.model)
+    vocabulary = model.vocabulary
     decoder = jax_ctc.Decoder(
         vocabulary,
         lm=jax_ctc.NgramModel.from_arpa(arguments.lm, vocabulary) if arguments.lm else None,
