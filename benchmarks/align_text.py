@@ -1,6 +1,6 @@
 """Aligns flawed transcripts of real speech, beside forced_align and ctc-segmentation.
 
-python benchmarks/align_text.py [flaws] [hour]
+python benchmarks/align_text.py [flaws] [short] [hour]
 
 It needs JAX_CTC_TEST_DATA. ctc-segmentation is left out unless it is installed.
 """
@@ -84,6 +84,33 @@ def time_flaws(seeds):
             print_row(model, case, sum(len(x.sentences) for x in recordings), *cells)
 
 
+# What is said and what is written, in clips a to d and x, the one that is judged.
+SCENES = {
+    "Said": ("axb", "axb"),
+    "Said, after untranscribed speech": ("abxc", "xc"),
+    "Said, before an unread sentence": ("axc", "axbc"),
+    "Unread": ("ac", "axc"),
+    "Unread, beside untranscribed speech": ("abdc", "xc"),
+}
+
+
+def judge_short(seeds):
+    print_header("Of 100 short sentences, those judged wrongly", "Model", *SCENES)
+    for name, model in MODELS.items():
+        prompts, rng = Prompts(name), np.random.default_rng(seeds[0])
+        short = [clip for clip, text in enumerate(prompts.written) if len(text) < 60]
+        wrong = dict.fromkeys(SCENES, 0)
+        for judged in short[:100]:
+            others = rng.choice([clip for clip in short if clip != judged], 4, replace=False)
+            clips = dict(zip("xabcd", [judged, *others], strict=True))
+            for scene, (said, written) in SCENES.items():
+                logits = np.concatenate([prompts.with_pause(clips[x], 0.5) for x in said])
+                text = [prompts.written[clips[x]] for x in written]
+                found = jax_ctc.align_text(logits, text, prompts.vocabulary)[written.index("x")]
+                wrong[scene] += (found.start is not None) != ("x" in said)
+        print_row(model, *wrong.values())
+
+
 def align_in_this_process(aligner, name, seconds):
     prompts = Prompts(name)
     recording = prompts.record(FLAWS, seconds=seconds)
@@ -114,9 +141,9 @@ def time_hour(_):
 
 
 if __name__ == "__main__":
-    tables = {"flaws": time_flaws, "hour": time_hour}
+    tables = {"flaws": time_flaws, "short": judge_short, "hour": time_hour}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     print_machine()
     for table in parser.parse_args().tables:
-        tables[table](range(100, 105))  # Orders that the costs were not chosen on.
+        tables[table](range(200, 205))  # Orders that the costs were not chosen on.

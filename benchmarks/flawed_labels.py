@@ -56,9 +56,7 @@ def held_out_error(loss, share_wrong, seed):
 
 
 if __name__ == "__main__":
-    losses = {"ctc_loss": plain_loss} | {
-        f"bypass_weight={x}": bypassing(x) for x in (-1.0, -0.5, 0.0)
-    }
+    losses = {"ctc_loss": plain_loss} | {f"bypass_weight={x}": bypassing(x) for x in (-1.0, 0.0)}
     print_header("Held-out character error", "Wrong labels", "Loss", "Mean", "Each seed")
     for share, seeds in [(1 / 3, SEEDS), (0, SEEDS[:1])]:
         for name, loss in losses.items():

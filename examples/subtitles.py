@@ -53,8 +53,12 @@ def to_subtitles(segments):
     subtitles, found = pysubs2.SSAFile(), list(cues(segments))
     next_starts = [start for start, _, _ in found[1:]] + [np.inf]
     for (start, end, text), next_start in zip(found, next_starts, strict=False):
-        event = pysubs2.SSAEvent(round(1000 * start), round(1000 * min(end + LINGER_SECONDS, next_start)))
-        event.plaintext = text.translate(str.maketrans("{}", "()"))  # Braces would be hidden as tags.
+        event = pysubs2.SSAEvent(
+            round(1000 * start), round(1000 * min(end + LINGER_SECONDS, next_start))
+        )
+        event.plaintext = text.translate(
+            str.maketrans("{}", "()")
+        )  # Braces would be hidden as tags.
         subtitles.append(event)
     return subtitles
 
@@ -66,7 +70,10 @@ def main():
     parser.add_argument("output", type=Path, help="a name that ends in .srt or .vtt")
     parser.add_argument("--model", default="facebook/wav2vec2-base-960h", help="a name or a folder")
     arguments = parser.parse_args()
-    if arguments.output.suffix.lower() not in (".srt", ".vtt") or not arguments.output.parent.is_dir():
+    if (
+        arguments.output.suffix.lower() not in (".srt", ".vtt")
+        or not arguments.output.parent.is_dir()
+    ):
         parser.error(f"{arguments.output} must end in .srt or .vtt, in a folder that exists")
     seconds = check_audio(parser, arguments.recording)
     sentences = read_sentences(parser, arguments.text)

@@ -14,7 +14,7 @@ from jax_ctc._text import characters
 from jax_ctc._text.speller import has_bare_ideographs
 from jax_ctc._text.vocabulary import Vocabulary
 
-Arc = tuple[int, int, Any]
+Arc = tuple[int, int, int]
 
 _SPACE = ord(" ")
 _LOOSE = 256  # The edge of a token whose marks do not say whether the text has a space there.

@@ -94,7 +94,7 @@ class LabelGraph(Graph):
             vocabulary: The model's. Words may be split into its tokens in any way.
             wildcard_weight: If given, the graph has any number of the phrases amid other speech, of
                 which each frame has this log-weight. The lower it is, the more of a near miss
-                counts as a phrase. -3 suits a confident model.
+                counts as a phrase. -2 suits a confident model.
 
         Raises:
             ValueError: If there are no phrases, or the vocabulary cannot spell one.

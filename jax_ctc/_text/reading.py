@@ -8,7 +8,7 @@ import numpy as np
 
 from jax_ctc._ops.graph_decode import graph_decode_on_host
 from jax_ctc._text import anchors
-from jax_ctc._text.reading_graph import Script, reading_graph, with_pause_class
+from jax_ctc._text.reading_graph import ReadingGraph, Script, with_pause_class
 
 _MOST_SEPARATORS = 6
 
@@ -60,10 +60,14 @@ def find_reading(
     while index + 1 < len(edges):
         (begin, start), (end, stop) = edges[index : index + 2]
         scores = with_pause_class(logits[start:stop], blank_id, heard.frames_per_letter)
-        graph, part_of_arc = reading_graph(script, begin, end, heard.separators, logits.shape[1])
-        best, path = graph_decode_on_host(scores, graph, blank_id)
+        ways = ReadingGraph(
+            script, begin, end, heard.separators, logits.shape[1], heard.frames_per_letter
+        )
+        best, path = graph_decode_on_host(scores, ways.graph, blank_id)
         if np.isfinite(best.scores) or len(edges) == 2:
-            found = _spans(logits[start:stop], best, part_of_arc[graph.nodes[path, 0]], start)
+            found = _spans(
+                logits[start:stop], best, ways.part_of_arc[ways.graph.nodes[path, 0]], start
+            )
             spans[begin:end] = map(found.get, range(begin, end))
             index += 1
         else:

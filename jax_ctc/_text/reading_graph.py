@@ -5,6 +5,7 @@ over sentences. Both cost most to begin, since such flaws are rare but long. A s
 model misheard is then kept, where dropping it would take a flaw of each kind.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ from jax_ctc._text.sayings import END, Spelling
 _WILDCARD_COST = 3.0  # For each frame.
 _OTHER_SPEECH_COST = 12.0  # To begin between sentences.
 _ASIDE_COST = 30.0  # To begin within one.
+# For meeting a sentence without a pause, as when a short one is carved out of it by chance.
+_RUN_ON_COST = 12.0
+_PAUSE_LETTERS = 4
 _SLIP_COST = 2.0  # For a stray sound within one.
 _UNSPELLED_COST = 0.25  # For each sound where the text has something that no token spells.
 _UNREAD_COST = 12.0  # To begin.
@@ -44,52 +48,93 @@ def with_pause_class(logits: np.ndarray, blank_id: int, frames_per_letter: float
     return np.concatenate([logits, pause], axis=1, dtype=np.float32)
 
 
-def reading_graph(
-    script: Script, begin: int, end: int, separators: Sequence[int], pause: int
-) -> tuple[Graph, np.ndarray]:
-    """The graph of some parts of a script, and the part that each of its arcs spells, or -1.
+class ReadingGraph:
+    """The graph of the parts of a script from `begin` to `end`.
 
     `separators` are classes without letters, such as the word delimiter, the commonest first.
+
+    Attributes:
+        graph: For logits with a class `pause`.
+        part_of_arc: The part that each arc spells, or -1.
     """
-    arcs: list[tuple[int, int, Any, float]] = []
-    part_of_arc: list[int] = []
 
-    def add(source: int, target: int, label: int | None, cost: float = 0.0) -> None:
-        arcs.append((source, target, label, -cost))
+    def __init__(
+        self,
+        script: Script,
+        begin: int,
+        end: int,
+        separators: Sequence[int],
+        pause: int,
+        frames_per_letter: float,
+    ) -> None:
+        self._separators, self._pause = separators, pause
+        # Equal labels need a blank between them, so each takes two frames.
+        self._labels_in_a_pause = min(round(_PAUSE_LETTERS * frames_per_letter / 2), 16) or 1
+        self._arcs: list[tuple[int, int, Any, float]] = []
+        self._parts: list[int] = []
+        self._new_state = itertools.count(1)
 
-    state, letters = 0, 0
-    ways_past: list[tuple[int, float]] = []  # Into the skip of the current sentence, with costs.
-    for index in range(begin, end + 1):
-        is_between, amid_speech, last = script.is_between_sentences(index), state + 1, state + 1
-        add(state, amid_speech, WILDCARD, _OTHER_SPEECH_COST if is_between else _ASIDE_COST)
-        add(amid_speech, state, None)
-        for label in (WILDCARD, pause, *separators):
-            add(amid_speech, amid_speech, label)
-        for label in separators:
-            add(state, state, label)
-        add(state, state, pause, 0 if is_between else _LONG_PAUSE_COST)
-        if script.follows_unspelled[index]:
-            add(state, state, WILDCARD, _UNSPELLED_COST)
-        elif not is_between:
-            add(state, state, WILDCARD, _SLIP_COST)
-        if is_between:
-            amid_unread = last = last + 1
-            for source, cost in ways_past:
-                add(source, amid_unread, None, cost + _UNREAD_LETTER_COST * letters)
-            add(amid_unread, state, None)
-            ways_past, letters = [(state, _UNREAD_COST), (amid_unread, 0)], 0
-        if index == end:
-            break
+        state, letters = 0, 0
+        ways_past: list[tuple[int, float]] = []  # Into the current sentence's skip, with costs.
+        for index in range(begin, end + 1):
+            if script.is_between_sentences(index):
+                self._add_gap(state, index == 0, index == len(script.spellings))
+                amid_unread = next(self._new_state)
+                for source, cost in ways_past:
+                    self._add(source, amid_unread, None, cost + _UNREAD_LETTER_COST * letters)
+                self._add(amid_unread, state, None)
+                ways_past, letters = [(state, _UNREAD_COST), (amid_unread, 0)], 0
+            else:
+                self._add_word_boundary(state)
+            if script.follows_unspelled[index]:
+                self._add(state, state, WILDCARD, _UNSPELLED_COST)
+            if index < end:
+                state = self._add_spelling(state, script.spellings[index], index)
+                letters += len(script.spellings[index].letters)
+        self.graph = Graph.from_arcs(self._arcs, [state], wildcard_weight=-_WILDCARD_COST)
+        self.part_of_arc = np.array(self._parts)
 
-        spelling = script.spellings[index]
-        states = [state, *range(last + 1, last + 1 + spelling.states)]  # So that END is the last.
+    def _add(
+        self, source: int, target: int, label: int | None, cost: float = 0.0, part: int = -1
+    ) -> None:
+        self._arcs.append((source, target, label, -cost))
+        self._parts.append(part)
+
+    def _add_loops(self, state: int, *labels: int) -> None:
+        for label in (*labels, *self._separators):
+            self._add(state, state, label)
+
+    def _add_other_speech(self, state: int, cost_in: float, cost_out: float) -> int:
+        amid_speech = next(self._new_state)
+        self._add(state, amid_speech, WILDCARD, cost_in)
+        self._add_loops(amid_speech, WILDCARD, self._pause)
+        self._add(amid_speech, state, None, cost_out)
+        return amid_speech
+
+    def _add_gap(self, state: int, is_first: bool, is_last: bool) -> None:
+        self._add_loops(state, self._pause)
+        cost_in, cost_out = (0 if is_edge else _RUN_ON_COST for is_edge in (is_first, is_last))
+        amid_speech = self._add_other_speech(state, _OTHER_SPEECH_COST + cost_in, cost_out)
+        for source, target, cost in [
+            (state, amid_speech, _OTHER_SPEECH_COST),
+            (amid_speech, state, 0),
+        ]:
+            inner = itertools.islice(self._new_state, self._labels_in_a_pause - 1)
+            for step in itertools.pairwise([source, *inner, target]):
+                self._add(*step, self._pause, cost / self._labels_in_a_pause)
+
+    def _add_word_boundary(self, state: int) -> None:
+        self._add_loops(state)
+        self._add(state, state, self._pause, _LONG_PAUSE_COST)
+        self._add(state, state, WILDCARD, _SLIP_COST)
+        self._add_other_speech(state, _ASIDE_COST, 0)
+
+    def _add_spelling(self, state: int, spelling: Spelling, part: int) -> int:
+        states = [state, *itertools.islice(self._new_state, spelling.states)]  # END is the last.
         for inner in states[1:END]:
-            add(inner, inner, WILDCARD, _SLIP_COST)
-            for label in separators[:1]:
-                add(inner, inner, label)
-        part_of_arc += [-1] * (len(arcs) - len(part_of_arc)) + [index] * len(spelling.arcs)
+            self._add(inner, inner, WILDCARD, _SLIP_COST)
+            for label in self._separators[:1]:
+                self._add(inner, inner, label)
         for source, target, label in spelling.arcs:
-            add(states[source], states[target], label)
-        state, letters = states[END], letters + len(spelling.letters)
-    part_of_arc += [-1] * (len(arcs) - len(part_of_arc))
-    return Graph.from_arcs(arcs, [state], wildcard_weight=-_WILDCARD_COST), np.array(part_of_arc)
+            self._add(states[source], states[target], label, part=part)
+        return states[END]

@@ -52,6 +52,19 @@ def test_a_flawed_text(vocabulary, case):
     assert 0.99 < segments[1].confidence < 1
 
 
+def test_an_unread_heading_is_not_carved_out_of_a_preamble():
+    logits, times = speak(LETTERS, "THIS RECORDING IS APART ON THE WHOLE FREE", "CALL ME LATER")
+    segments = align_text(logits, ["Part Two", "Call me later."], LETTERS)
+    assert times_of(segments) == [[], times[1]]
+
+
+def test_a_misheard_sentence_is_kept():
+    logits, times = speak(LETTERS, "CALL ME LATER", "FIFTY S", "GOOD NIGHT")
+    segments = align_text(logits, ["Call me later.", "Fiftieth.", "Good night."], LETTERS)
+    assert segments[1].start == times[1][0][0]
+    assert segments[1].confidence < 0.7
+
+
 def test_confidences_and_seconds():
     logits = np.log([[0.9, 0.05, 0.05], [0.2, 0.1, 0.7], [0.2, 0.3, 0.5], [0.9, 0.05, 0.05]])
     (segment,) = align_text(logits, ["A"], Vocabulary("_|a"), seconds_per_frame=0.5)

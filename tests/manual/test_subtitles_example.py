@@ -68,7 +68,11 @@ def run(tmp_path, monkeypatch):
 def test_subtitles(run, capsys, text, output):
     assert run(text, output) == [
         (3000, 4220, "“Good evening, Mr. Smith.”"),
-        (6000, 9240, "It is a long way from the harbour to the\n(old) lighthouse, and the road is not what"),
+        (
+            6000,
+            9240,
+            "It is a long way from the harbour to the\n(old) lighthouse, and the road is not what",
+        ),
         (9240, 10140, "it used to be."),
     ]
     assert capsys.readouterr().out.splitlines() == [

@@ -43,6 +43,10 @@ class Prompts:
         blank = logits[logits.argmax(-1) == self.vocabulary.blank_id].astype(np.float32)
         self._silence = np.median(blank, axis=0).astype(logits.dtype)
 
+    def with_pause(self, clip, seconds):
+        pause = np.tile(self._silence, (round(seconds / self.seconds_per_frame), 1))
+        return np.concatenate([self.clips[clip], pause])
+
     def record(self, flaws=(), seed=0, seconds=None):
         """Each clip once in random order, or again and again for so many seconds."""
         rng, count = np.random.default_rng(seed), len(self.clips)
@@ -69,7 +73,6 @@ class Prompts:
                 times = tuple(frames * self.seconds_per_frame + self.speech[clip])
                 speech.append(None if place in unread else times)
             if place not in unread:
-                pause = round(rng.uniform(0.1, 1) / self.seconds_per_frame)
-                parts += [self.clips[clip], np.tile(self._silence, (pause, 1))]
-                frames += len(self.clips[clip]) + pause
+                parts.append(self.with_pause(clip, rng.uniform(0.1, 1)))
+                frames += len(parts[-1])
         return Recording(np.concatenate(parts), sentences, speech)
