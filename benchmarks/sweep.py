@@ -100,7 +100,7 @@ def cases(shape):
             (scorer, candidates[..., 0] % 5, candidates[..., 1]),
             False,
         ),
-        "Vocabulary.word_ids": (vocabulary.word_ids, (path, frames), False),
+        "Vocabulary.word_ids": (vocabulary.word_ids, (path.clip(1), frames), False),
         "NgramModel.score": (jax_ctc.NgramModel.score, (lm, labels, counts), False),
         "edit_distance": (jax_ctc.edit_distance, (path, labels, frames, counts), False),
         "sequence_conv": (
@@ -186,8 +186,8 @@ def host_seconds(shape):
     decoder = jax_ctc.Decoder(vocabulary)
     calls["Decoder.decode"] = lambda: decoder.decode(logits, frames)
     calls["Stream.push"] = lambda: list(map(decoder.stream().push, logits))
-    recording, sentences = np.concatenate(logits), vocabulary.decode(labels)
-    calls["align_text"] = lambda: jax_ctc.align_text(recording, sentences, vocabulary)
+    pairs = list(zip(logits, vocabulary.decode(labels), strict=True))
+    calls["align_text"] = lambda: [jax_ctc.align_text(x, [text], vocabulary) for x, text in pairs]
     return {name: seconds(call, 0.05) for name, call in calls.items()}
 
 
