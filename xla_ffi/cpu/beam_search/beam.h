@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <new>
 #include <span>
 #include <vector>
 
@@ -28,7 +29,7 @@ class Beam : private BeamState {
         marks_(scratch.Take<int32_t>(problem_.history + OnsetsPerFrame())),
         table_(width_, scratch),
         gains_(row, scratch),
-        onset_space_(problem_.history + OnsetsPerFrame()) {
+        onset_space_((problem_.history > 0 ? problem_.history : row.Frames()) + OnsetsPerFrame()) {
     prefixes = scratch.Take<Prefix>(width_);
     onsets = onset_space_.data();
     if (!Load(row)) Fail();
@@ -96,9 +97,9 @@ class Beam : private BeamState {
     Propose(frame, labels);
     Narrow();
     if (row_.ProtectsLeader() && size > 0) Protect(row_.Leader(prefixes, size));
-    Commit(frame, labels);
+    const bool has_new_prefix = Commit(frame, labels);
     shift = best_;
-    if (row_.ComparesTexts()) Recombine();
+    if (row_.ComparesTexts() && has_new_prefix) Recombine();
     if (BeamHistory::IsFull(row_, *this)) BeamHistory(row_, *this, marks_).Trim();
   }
 
@@ -111,7 +112,6 @@ class Beam : private BeamState {
     for (int32_t slot = 0; slot < size; ++slot) {
       SlotWithHash(prefixes[slot].hash) = slot;
       slots_[slot].first_child = kNone;
-      slots_[slot].rivalry = {};
     }
   }
 
@@ -126,6 +126,7 @@ class Beam : private BeamState {
   void Stay(int32_t t, double peak, BeamFrame frame) {
     IndexByHash();
     const float blank_logit = row_.BlankLogit(t, peak);
+    float worst = kInfinity<float>;
     for (int32_t slot = 0; slot < size; ++slot) {
       const Prefix& prefix = prefixes[slot];
       const float label_logit = row_.LabelLogit(t, prefix.label, peak);
@@ -133,32 +134,30 @@ class Beam : private BeamState {
       if (parent != kNone) {
         slots_[slot].next_sibling = std::exchange(slots_[parent].first_child, slot);
       }
-      slots_[slot].stayed = prefix.Stay(parent == kNone ? nullptr : &prefixes[parent], frame,
-                                        blank_logit, label_logit, Recorder());
-      Offer(slots_[slot].stayed.Score(), slot);
+      const Endings stayed = prefix.Stay(parent == kNone ? nullptr : &prefixes[parent], frame,
+                                         blank_logit, label_logit, Recorder());
+      slots_[slot].stayed = stayed;
+      Offer(stayed.Score(), slot);
+      worst = Min(stayed.Score(), worst);
     }
+    if (count_ == width_) cutoff_ = worst;
   }
 
   void Propose(BeamFrame frame, std::span<const RankKey> labels) {
     gains_.StartFrame(std::span(prefixes, size), frame.shift, table_);
     for (uint32_t rank = 0; rank < labels.size(); ++rank) {
       const int32_t label = labels[rank].Index();
-      const float label_score = frame.Score(labels[rank].Score());
+      const float logit = labels[rank].Score();
       RaiseCutoff();
       if (count_ > width_ + width_ / 2) Narrow();
       // The slack is for rounding, which must not decide a tie here.
-      if (gains_.StartLabel(label) + label_score < cutoff_ - 1e-3f) continue;
-      const auto score = [&](int32_t slot, float gain) {
-        return prefixes[slot].ExtendedScore({label, labels[rank].Score(), gain, {}}, frame);
-      };
-      int32_t hopeful = 0;
-      for (int32_t slot = 0; slot < size; ++slot) {
-        hopefuls_[hopeful] = slot;
-        hopeful += score(slot, gains_.Bound(slot)) >= cutoff_;
-      }
-      for (const int32_t slot : std::span(hopefuls_, hopeful)) {
+      const float slack = 1e-3f + 1e-6f * (std::abs(cutoff_) - logit);
+      const float floor = cutoff_ - frame.Score(logit) - slack;
+      if (gains_.StartLabel(label) < floor) continue;
+      for (const int32_t slot : std::span(hopefuls_, gains_.FindHopefuls(floor, hopefuls_))) {
         if (HasChild(prefixes, slots_, slot, label)) continue;
-        Offer(score(slot, gains_.Gain(slot)), (rank + 1) << SlotBits() | slot);
+        const Extension next{label, logit, gains_.Gain(slot), {}};
+        Offer(prefixes[slot].ExtendedScore(next, frame), (rank + 1) << SlotBits() | slot);
       }
     }
   }
@@ -191,7 +190,9 @@ class Beam : private BeamState {
     keys_[count_++] = RankKey::Of(slots_[slot].stayed.Score(), slot);
   }
 
-  void Commit(BeamFrame frame, std::span<const RankKey> labels) {
+  // Makes the survivors the beam. Returns whether any of them is new.
+  bool Commit(BeamFrame frame, std::span<const RankKey> labels) {
+    bool has_new_prefix = false;
     for (int32_t i = 0; i < count_; ++i) {
       const uint32_t move = keys_[i].Index() >> SlotBits();
       const uint32_t slot = keys_[i].Index() - (move << SlotBits());
@@ -201,11 +202,14 @@ class Beam : private BeamState {
         next_[i].endings = slots_[slot].stayed;
       } else {
         const Extension next = row_.Choose(prefix, labels[move - 1]);
-        next_[i] = prefix.Extend(next, frame, problem_.texts, Recorder());
+        // In place: copying a temporary would wait for each of its narrow stores.
+        new (next_ + i) Prefix(prefix.Extend(next, frame, problem_.texts, Recorder()));
+        has_new_prefix = true;
       }
     }
     std::swap(prefixes, next_);
     size = count_;
+    return has_new_prefix;
   }
 
   // A frame with nothing but the blank. After the first of a run, it changes no score.
@@ -220,10 +224,13 @@ class Beam : private BeamState {
     const auto meet = [&](int32_t slot, int32_t other) {
       slots_[slot].rivalry.Meet(prefixes[slot], prefixes[other]);
     };
-    IndexByHash();
-    for (int32_t slot = 0; slot < size; ++slot) {
-      const int32_t parent = SlotWithHash(prefixes[slot].parent_hash);
-      if (parent != kNone) meet(slot, parent), meet(parent, slot);
+    for (Slot& slot : std::span(slots_, size)) slot.rivalry = {};
+    if (!row_.ComparesTexts()) {  // Otherwise relatives spare no prefix.
+      IndexByHash();
+      for (int32_t slot = 0; slot < size; ++slot) {
+        const int32_t parent = SlotWithHash(prefixes[slot].parent_hash);
+        if (parent != kNone) meet(slot, parent), meet(parent, slot);
+      }
     }
     table_.Clear();
     for (int32_t slot = 0; slot < size; ++slot) {

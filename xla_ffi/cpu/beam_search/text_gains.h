@@ -8,6 +8,7 @@
 #include <span>
 
 #include "core/beam_row.h"
+#include "cpu/beam_search/gain_cache.h"
 #include "cpu/beam_search/slot_table.h"
 
 namespace jax_ctc::cpu {
@@ -19,7 +20,8 @@ class TextGains {
         hotwords_(row.problem.scorer.hotwords),
         settings_(row.settings),
         slots_(scratch.Take<Slot>(row.problem.beam_width)),
-        groups_(scratch.Take<Group>(row.problem.beam_width)) {}
+        groups_(scratch.Take<Group>(row.problem.beam_width)),
+        cache_(lm_.IsPresent() ? row.problem.beam_width : 0, scratch) {}
 
   // `best` is no less than any prefix's score. The table is only borrowed.
   void StartFrame(std::span<const Prefix> prefixes, float best, SlotTable& table) {
@@ -57,15 +59,24 @@ class TextGains {
     return (starts_word_ ? best_closed_ : best_) + common_ + hottest;
   }
 
-  // No less than Gain, and needs no look-up.
-  float Bound(int32_t slot) const {
-    return (starts_word_ ? slots_[slot].closing + common_ : common_) + HotwordGain(slot);
+  // Lists the slots whose score plus gain might reach `floor`, with no look-up. Returns how many.
+  int32_t FindHopefuls(float floor, int32_t* __restrict hopefuls) const {
+    int32_t count = 0;
+    for (int32_t slot = 0; slot < std::ssize(prefixes_); ++slot) {
+      hopefuls[count] = slot;
+      count += prefixes_[slot].endings.Score() + Bound(slot) >= floor;
+    }
+    return count;
   }
 
-  float Gain(int32_t slot) const {
+  JAX_CTC_INLINE float Gain(int32_t slot) {
     if (starts_word_ || !lm_.IsPresent()) return Bound(slot);
-    TextState text = prefixes_[slot].text;
-    return lm_.Extend(text, label_, settings_) + HotwordGain(slot);
+    const TextState& text = prefixes_[slot].text;
+    const auto extend = [&] {
+      TextState extended = text;
+      return lm_.Extend(extended, label_, settings_);
+    };
+    return cache_.Get(text, label_, extend) + HotwordGain(slot);
   }
 
  private:
@@ -79,6 +90,11 @@ class TextGains {
     float gain;
   };
 
+  // No less than Gain.
+  float Bound(int32_t slot) const {
+    return (starts_word_ ? slots_[slot].closing + common_ : common_) + HotwordGain(slot);
+  }
+
   float HotwordGain(int32_t slot) const {
     return group_count_ == 0 ? 0 : groups_[slots_[slot].group].gain;
   }
@@ -86,7 +102,8 @@ class TextGains {
   void FindClosings() {
     best_closed_ = kImpossible;
     for (size_t slot = 0; slot < prefixes_.size(); ++slot) {
-      slots_[slot].closing = lm_.Closing(prefixes_[slot].text, settings_);
+      const TextState& text = prefixes_[slot].text;
+      slots_[slot].closing = cache_.Get(text, kNone, [&] { return lm_.Closing(text, settings_); });
       best_closed_ = Max(prefixes_[slot].endings.Score() + slots_[slot].closing, best_closed_);
     }
   }
@@ -96,6 +113,7 @@ class TextGains {
   const BeamSettings& settings_;
   Slot* const slots_;
   Group* const groups_;
+  GainCache cache_;
   std::span<const Prefix> prefixes_;
   int32_t group_count_ = 0;
   float best_ = 0;

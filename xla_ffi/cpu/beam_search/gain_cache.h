@@ -1,0 +1,47 @@
+// Remembers a language model's latest answers.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "core/prefix.h"
+#include "cpu/runtime/scratch.h"
+
+namespace jax_ctc::cpu {
+
+// Prefixes outlast many frames, each of which tries much the same labels after them.
+class GainCache {
+ public:
+  // It suits so many prefixes, which may be 0 if it is never used.
+  GainCache(int32_t prefixes, Scratch& scratch)
+      : mask_(std::bit_ceil<uint64_t>(8 * int64_t{prefixes}) - 1),
+        cells_(scratch.Take<Cell>(mask_ + 1)) {
+    std::fill_n(cells_, mask_ + 1, Cell{});
+  }
+
+  // What `compute` returns, which must depend only on `label` and the model's part of `text`.
+  template <class Compute>
+  float Get(const TextState& text, int32_t label, Compute compute) {
+    const uint64_t nodes = uint64_t(uint32_t(text.history)) << 32 | uint32_t(text.spelled);
+    const uint32_t move = label + 2;  // Not 0, which marks an empty cell.
+    const uint64_t hash = (nodes + (uint64_t{move} << 20) + text.letters) * 0x9e3779b97f4a7c15;
+    Cell& cell = cells_[hash >> 40 & mask_];
+    if (cell.nodes != nodes || cell.move != move || cell.letters != text.letters) {
+      cell = {nodes, move, text.letters, compute()};
+    }
+    return cell.gain;
+  }
+
+ private:
+  struct Cell {
+    uint64_t nodes;
+    uint32_t move;
+    uint32_t letters;
+    float gain;
+  };
+
+  const uint64_t mask_;
+  Cell* const cells_;
+};
+
+}  // namespace jax_ctc::cpu
