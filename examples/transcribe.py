@@ -39,16 +39,18 @@ class AcousticModel:
             return self.network(**features).logits[0].float().numpy()
 
     def chunks(self, path):
-        """Yields the file's logits, a window at a time."""
+        """Yields the file's logits, a window at a time. It never seeks, which some codecs cannot."""
         with soundfile.SoundFile(path) as file:
+            audio = np.zeros(0, np.float32)
             for second in range(0, -(-file.frames // file.samplerate), WINDOW_SECONDS):
                 before = min(second, CONTEXT_SECONDS)
-                file.seek((second - before) * file.samplerate)
                 size = (before + WINDOW_SECONDS + CONTEXT_SECONDS) * file.samplerate
-                audio = file.read(size, "float32", always_2d=True).mean(axis=1)
+                fresh = file.read(size - len(audio), "float32", always_2d=True).mean(axis=1)
+                audio = np.concatenate([audio, fresh])
                 logits = self.logits(soxr.resample(audio, file.samplerate, self.rate))
                 first = round(before * self.frames_per_second)
                 yield logits[first : first + round(WINDOW_SECONDS * self.frames_per_second)]
+                audio = audio[(before + WINDOW_SECONDS - CONTEXT_SECONDS) * file.samplerate :]
 
 
 def check_audio(parser, path):

@@ -11,7 +11,10 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "transcribe.py"
 
 
 @pytest.mark.slow
-def test_a_long_stereo_file_gives_timed_words(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("name", "channels", "codec"), [("a.flac", 2, None), ("a.wav", 1, "GSM610")]
+)
+def test_a_long_file_gives_timed_words(name, channels, codec, tmp_path, monkeypatch, capsys):
     names = ("soundfile", "soxr", "torch", "transformers")
     soundfile, _, torch, transformers = map(pytest.importorskip, names)
     (tmp_path / "vocab.json").write_text(json.dumps({"<pad>": 0, "|": 1, "A": 2, "B": 3}))
@@ -22,21 +25,22 @@ def test_a_long_stereo_file_gives_timed_words(tmp_path, monkeypatch, capsys):
     torch.nn.init.normal_(model.lm_head.weight)
     model.save_pretrained(tmp_path)
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(tmp_path)
-    audio = str(tmp_path / "noise.flac")
-    soundfile.write(audio, np.random.default_rng(0).uniform(-1, 1, (23 * 8000, 2)), 8000)
+    audio = str(tmp_path / name)
+    noise = np.random.default_rng(0).uniform(-1, 1, (24 * 8000, channels))
+    soundfile.write(audio, noise, 8000, codec)
 
     def run(path):
         monkeypatch.setattr("sys.argv", ["transcribe", path, "--model", str(tmp_path), "--words"])
         runpy.run_path(str(EXAMPLE), run_name="__main__")
 
     run(audio)
-    name, *lines = capsys.readouterr().out.splitlines()
+    heading, *lines = capsys.readouterr().out.splitlines()
     starts, ends, words = zip(*map(str.split, lines), strict=True)
     times = np.float64([starts, ends]).T.ravel()
-    assert name == audio
+    assert heading == audio
     assert set("".join(words)) == {"A", "B"}
     assert (np.diff(times) >= 0).all()
-    assert 22.5 < times[-1] <= 23  # The windows' frames neither overlap nor leave a gap.
+    assert 23.5 < times[-1] <= 24.1  # The windows' frames neither overlap nor leave a gap.
     with pytest.raises(SystemExit):
         run(str(tmp_path / "vocab.json"))
     assert "cannot read" in capsys.readouterr().err
