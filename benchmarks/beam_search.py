@@ -1,4 +1,4 @@
-"""Beam search beside the peers that are installed: on one CPU core, and on any GPU."""
+"""Beam search beside the peers that are installed, on one CPU core."""
 
 import argparse
 import functools
@@ -20,8 +20,8 @@ def unpadded(logits, lengths):
     return [np.ascontiguousarray(clip[:n]) for clip, n in zip(clips, lengths, strict=True)]
 
 
-def ours(logits, lengths, device="cpu", lm=None, hotwords=None, **options):
-    arguments = jax.device_put((logits, lengths, lm, hotwords), jax.devices(device)[0])
+def ours(logits, lengths, lm=None, hotwords=None, **options):
+    arguments = jax.device_put((logits, lengths, lm, hotwords), jax.devices("cpu")[0])
     search = jax.jit(
         lambda x, n, lm, hot: jax_ctc.beam_search(x, n, lm=lm, hotwords=hot, **options)
     )
@@ -156,36 +156,15 @@ def tensorflow_table(speech):
     harness.print_row(*map(harness.milliseconds, times), f"{times[1] / times[0]:.1f}x")
 
 
-def gpu_table(speech):
-    workloads = {
-        f"V = {classes}": synthetic(32, 500, classes, True) for classes in (32, 1024, 16_384)
-    }
-    workloads["V = 1024, flat"] = synthetic(32, 500, 1024, False)
-    if speech:
-        rows = np.arange(32) % len(speech["logits"])
-        vocabulary = Vocabulary(speech["vocabulary"].tolist())
-        workloads["speech"] = speech["logits"][rows], speech["logit_lengths"][rows], vocabulary
-    harness.print_header(
-        "GPU, ms at beam 16 and batch 32", "Logits", "jax_ctc", "torchaudio", "Target 2x"
-    )
-    for name, (logits, lengths, vocabulary) in workloads.items():
-        our_time = harness.seconds(ours(logits, lengths, "gpu", backend="native"))
-        cells = ["", ""]
-        if peers.installed("torchaudio"):
-            time = harness.seconds(peers.torchaudio_cuda(unpadded(logits, lengths), vocabulary, 16))
-            cells = [harness.milliseconds(time), f"{time / our_time:.1f}x"]
-        harness.print_row(name, harness.milliseconds(our_time), *cells)
-
-
 def main():
-    tables = ["speech", "options", "synthetic", "tensorflow", "gpu"]
+    tables = ["speech", "options", "synthetic", "tensorflow"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=tables, default=tables)
     parser.add_argument("--speech", help="an .npz file with the fields of speech_dev.npz")
     parser.add_argument("--arpa", default=f"{os.environ.get('JAX_CTC_TEST_DATA')}/speech.arpa")
     arguments = parser.parse_args()
     # Before XLA starts its threads. The CPU peers use one core.
-    if hasattr(os, "sched_setaffinity") and arguments.only != ["gpu"]:
+    if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     speech = dict(np.load(arguments.speech)) if arguments.speech else harness.speech()
     harness.print_machine()
@@ -197,8 +176,6 @@ def main():
         synthetic_table()
     if speech and "tensorflow" in arguments.only and peers.installed("tensorflow"):
         tensorflow_table(speech)
-    if "gpu" in arguments.only and jax.default_backend() == "gpu":
-        gpu_table(speech)
 
 
 if __name__ == "__main__":

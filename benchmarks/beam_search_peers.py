@@ -90,13 +90,3 @@ def _flashlight_lexicon(vocabulary, arpa, silence):
         trie.insert([*vocabulary.encode(word).tolist(), silence], index, score)
     trie.smear(fl.SmearingMode.MAX)
     return trie, lm, len(words)
-
-
-def torchaudio_cuda(clips, vocabulary, width):
-    import torch
-    from torchaudio.models.decoder import cuda_ctc_decoder
-
-    decoder = cuda_ctc_decoder(list(vocabulary.tokens), beam_size=width)
-    batch = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, clips)), batch_first=True).cuda()
-    lengths = torch.tensor(list(map(len, clips)), dtype=torch.int32).cuda()
-    return lambda: decoder(batch, lengths)

@@ -17,6 +17,7 @@ import jax_ctc
 from jax_ctc import BeamState, Decoder, NgramModel, Vocabulary
 
 CHUNK_SECONDS = 0.16
+LIST_THRESHOLDS = {"token_threshold": 8, "beam_threshold": 12}
 HOTWORDS = ["asterisk", "voicemail", "pound key", "mailbox", "prepend", "dictation", "unmute"]
 
 
@@ -126,10 +127,11 @@ def options_table(speech):
         ours = hot(lambda x: favouring.decode(x).text)
         theirs = hot(lambda x: peer.decode(x, beam_width=width, hotwords=HOTWORDS))
         harness.print_row(f"{len(HOTWORDS)} hotwords", width, ours, theirs)
-        listing = speech.decoder(beam_width=width, num_hypotheses=10)
-        ours = listed(lambda x: texts_of(listing.decode(x)))
         theirs = listed(lambda x: [t[0] for t in peer.decode_beams(x, beam_width=width)[:10]])
-        harness.print_row("10 best", width, ours, theirs)
+        for name, thresholds in {"10 best": {}, "10 best, pruned": LIST_THRESHOLDS}.items():
+            decode = speech.decoder(beam_width=width, num_hypotheses=10, **thresholds).decode
+            ours = listed(lambda x, decode=decode: texts_of(decode(x)))
+            harness.print_row(name, width, ours, theirs)
 
     harness.print_header(f"{speech.name}, ms", "Call", "Beam", "jax_ctc", "ctc-beam-decoder")
     compare(16)
