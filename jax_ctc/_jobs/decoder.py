@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jax_ctc import _checks
 from jax_ctc._guards import unguarded
+from jax_ctc._jobs.clips import unpadded
 from jax_ctc._jobs.host_search import HostSearch
 from jax_ctc._jobs.progress import with_progress
 from jax_ctc._jobs.stream import Stream
@@ -133,7 +134,7 @@ class Decoder:
         Raises:
             ValueError: If the logits do not fit the vocabulary, are probabilities, or hold NaN.
         """
-        clips = _unpadded(logits, logit_lengths)
+        clips = unpadded(logits, logit_lengths, "logits")
         if isinstance(clips, np.ndarray):
             return self._transcribe(clips, "logits")
         tracked = self._tracked(clips, "Decoding", "clip")
@@ -176,7 +177,7 @@ class Decoder:
         """
         if not self.weights:
             raise ValueError("This decoder has no weights to tune; give it `lm` or `hotwords`.")
-        rows = _unpadded(clips, logit_lengths)
+        rows = unpadded(clips, logit_lengths, "clips")
         rows = [rows] if isinstance(rows, np.ndarray) else list(rows)
         texts, _ = self.vocabulary._transcripts(references)
         texts = [" ".join(self.vocabulary._split(text)) for text in texts]
@@ -222,28 +223,6 @@ def _words(
     length = result.lengths[rank]
     words, _ = vocabulary._words(seconds_per_frame, *(field[rank, :length] for field in fields))
     return words, len(words)
-
-
-def _unpadded(logits: Any, logit_lengths: Any) -> np.ndarray | Iterable[Any]:
-    """One clip as an array, or several as anything else."""
-    if isinstance(logits, str | bytes | Mapping | Set):
-        raise TypeError(f"`logits` is a {type(logits).__name__}; pass an array or a list of them.")
-    lists_frames = isinstance(logits, Sequence) and len(logits) > 0 and np.ndim(logits[0]) < 2
-    if isinstance(logits, Iterable) and not (hasattr(logits, "shape") or lists_frames):
-        if logit_lengths is not None:
-            raise TypeError("`logit_lengths` is for a padded array; cut each clip of a list.")
-        return logits
-    array = np.asarray(_checks.check_floats(logits, "logits", "T, V"))
-    if array.ndim > 3:
-        raise ValueError(f"`logits` must be [T, V] or [B, T, V], but is {list(array.shape)}.")
-    if logit_lengths is None:
-        return array if array.ndim == 2 else list(array)
-    lengths = np.asarray(
-        _checks.check_frame_lengths(logit_lengths, "logit_lengths", "logits", array.shape)
-    )
-    if array.ndim == 2:
-        return array[:lengths]
-    return [clip[:length] for clip, length in zip(array, lengths.tolist(), strict=True)]
 
 
 def _check_letter_case(heard: list[str], references: list[str], error_rate: Any) -> None:

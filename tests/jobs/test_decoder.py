@@ -124,6 +124,36 @@ def test_a_word_is_final_once_its_delimiter_is():
         stream.push(spoken("a"))
 
 
+def test_clips_may_come_as_lists_or_as_an_array_of_objects():
+    decoder, clips = Decoder(LETTERS), [spoken("a")[:0], spoken("a cab"), spoken("b")]
+    for form in np.array(clips, object), [clip.tolist() for clip in clips]:
+        assert [x.text for x in decoder.decode(form)] == ["", "a cab", "b"]
+    assert decoder.stream().push([]).text == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_tensors_may_come_straight_from_a_pytorch_model(dtype):
+    torch = pytest.importorskip("torch")
+    logits = torch.tensor(spoken("a cab"), dtype=getattr(torch, dtype), requires_grad=True)
+    decoder = Decoder(LETTERS)
+    assert decoder.decode(logits).text == decoder.stream().push(logits).text == "a cab"
+    assert [x.text for x in decoder.decode([logits, logits[:2]])] == ["a cab", "a"]
+    batch = decoder.decode(torch.stack([logits, logits]), torch.tensor([10, 2]))
+    assert [x.text for x in batch] == ["a cab", "a"]
+
+
+def test_traced_logits_are_refused():
+    with pytest.raises(TypeError, match="Call it outside `jit`"):
+        jax.jit(Decoder(LETTERS).decode)(spoken("a"))
+
+
+def test_error_rates_take_transcripts():
+    heard = Decoder(LETTERS).decode([spoken("a cab"), spoken("b c")])
+    assert LETTERS.word_error_rate(heard, ["a cab", "b b"]) == 0.25
+    assert LETTERS.character_error_rate(heard[1], "b b") == pytest.approx(1 / 3)
+
+
 def test_a_refused_chunk_costs_a_stream_nothing():
     stream = Decoder(LETTERS).stream()
     stream.push(spoken("ab"))
@@ -196,7 +226,9 @@ def test_a_slow_list_shows_progress(monkeypatch, capsys):
         (np.zeros((7, 6)), ValueError, "has 5 tokens, but `logits` has 6 classes"),
         (spoken("abca").T, ValueError, "has 8 classes"),
         (np.full((3, 5), 0.2), ValueError, "probabilities"),
-        ([spoken("a"), np.full((3, 5), 0.2)], ValueError, "probabilities"),
+        ([spoken("a"), np.full((3, 5), 0.2)], ValueError, r"`logits\[1\]` holds probabilities"),
+        ([spoken("a"), np.zeros((7, 6))], ValueError, r"`logits\[1\]` has 6 classes"),
+        (spoken("a")[0], ValueError, r"\[T, V\] or \[B, T, V\], but is \[5\]"),
         ([spoken("a"), np.full((1, 5), np.inf)], ValueError, r"Frame 0 of `logits\[1\]` holds inf"),
         (np.full((1, 5), -np.inf), ValueError, "nothing but -inf"),
         ([spoken("a")[None]], ValueError, r"`logits\[0\]` must have shape \[T, V\]"),
