@@ -39,7 +39,7 @@ class AcousticModel:
             return self.network(**features).logits[0].float().numpy()
 
     def chunks(self, path):
-        """Yields the file's logits, a window at a time. It never seeks, which some codecs cannot."""
+        """Yields the file's logits, a window at a time. Some codecs cannot seek."""
         with soundfile.SoundFile(path) as file:
             audio = np.zeros(0, np.float32)
             for second in range(0, -(-file.frames // file.samplerate), WINDOW_SECONDS):

@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -24,7 +24,12 @@ from jax_ctc._text.tokenizer import Tokenizer
 from jax_ctc._text.word_hashes import HashTables, hash_tables, hash_words
 from jax_ctc._text.words import Edges
 
-Transcripts = str | Iterable[str] | Hypotheses | Alignment | ArrayLike
+
+class HasText(Protocol):
+    text: str
+
+
+Transcripts = str | HasText | Iterable[str | HasText] | Hypotheses | Alignment | ArrayLike
 _Spell = Callable[[str, bool, bool], list[int] | None]  # `Speller.spell`, cached.
 
 _SPACE_WITHIN_UNSPACED = re.compile(f"(?<=[{characters.UNSPACED}]) (?=[{characters.UNSPACED}])")
@@ -340,8 +345,8 @@ class Vocabulary:
         If both sides are strings, white space parts their words, whatever the vocabulary.
 
         Args:
-            hypotheses: Strings, or whatever `decode` takes, with at most one batch axis. Of a beam
-                search's result for a batch, each row's best counts.
+            hypotheses: Strings, `Transcript`s, or whatever `decode` takes, with at most one batch
+                axis. Of a beam search's result for a batch, each row's best counts.
             references: The same. Strings may hold characters that have no token.
 
         Raises:
@@ -460,7 +465,9 @@ class Vocabulary:
     def _transcripts(self, source: Transcripts) -> tuple[list[str], bool]:
         """Each row's composed text, and whether it was decoded from labels."""
         texts: Any = list(source) if isinstance(source, Iterator) else _in_order(source)
-        texts = [texts] if isinstance(texts, str) else texts
+        texts = [texts] if isinstance(texts, str) or hasattr(texts, "text") else texts
+        if isinstance(texts, list):
+            texts = [getattr(row, "text", row) for row in texts]  # Of a job's results.
         are_labels = not (np.iterable(texts) and all(isinstance(text, str) for text in texts))
         if are_labels:
             if isinstance(texts, Hypotheses) and np.ndim(texts.labels) == 3:
