@@ -28,7 +28,8 @@ sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import compat_forms as forms
 
 seconds = functools.partial(harness_seconds, budget=0.2)
-SHAPES = {name: (WORKLOADS | UNTUNED)[name] for name in ("single", "ocr", "characters", "odd V")}
+SHAPES = WORKLOADS | UNTUNED
+USUAL = ["single", "ocr", "characters", "odd V"]
 
 # Each takes a ragged batch with blank 0, and gives our function, its arguments, and the original's
 # seconds and summed result.
@@ -174,6 +175,22 @@ def tensorflow_loss(logits, labels, lengths, counts):
 
 
 @adapter
+def tensorflow_dense(logits, labels, lengths, counts):
+    import tensorflow as tf
+
+    logits = time_major(logits)
+    inputs = tf.constant(logits)
+
+    @tf.function(autograph=False)
+    def call(inputs):
+        total = tf.reduce_sum(tf.nn.ctc_loss(labels, inputs, counts, lengths))
+        return total, tf.gradients(total, inputs)
+
+    loss = with_gradient(lambda x, labels, *n: compat.tensorflow.nn.ctc_loss(labels, x, *n))
+    return loss, (logits, labels, counts, lengths), measure(lambda: call(inputs)[0])
+
+
+@adapter
 def tensorflow_greedy(logits, labels, lengths, counts):
     import tensorflow as tf
 
@@ -184,19 +201,33 @@ def tensorflow_greedy(logits, labels, lengths, counts):
 
 
 @adapter
-def torch(logits, labels, lengths, counts):
+def torch(logits, labels, lengths, counts, loss=compat.torch.ctc_loss, from_logits=False):
     import torch
 
-    leaf = torch.tensor(time_major(logits)).log_softmax(-1).requires_grad_()
+    leaf = torch.tensor(time_major(logits))
+    leaf = (leaf if from_logits else leaf.log_softmax(-1)).requires_grad_()
     rest = [torch.tensor(array).long() for array in (labels, lengths, counts)]
 
     def call():
-        loss = torch.nn.functional.ctc_loss(leaf, *rest)
+        loss = torch.nn.functional.ctc_loss(leaf.log_softmax(-1) if from_logits else leaf, *rest)
         torch.autograd.grad(loss, leaf)
         return loss.item()
 
     arguments = (leaf.detach().numpy(), labels, lengths, counts)
-    return with_gradient(compat.torch.ctc_loss), arguments, measure(call)
+    return with_gradient(loss), arguments, measure(call)
+
+
+@adapter
+def torch_after_log_softmax(*batch):
+    def loss(logits, *rows):
+        return compat.torch.ctc_loss(jax.nn.log_softmax(logits), *rows)
+
+    return torch(*batch, loss, from_logits=True)
+
+
+@adapter
+def torch_normalize(*batch):
+    return torch(*batch, compat.torch.CTCLoss(normalize=True), from_logits=True)
 
 
 @adapter
@@ -229,16 +260,25 @@ def keras(logits, labels, lengths, counts):
     return on_logits(compat.keras.ctc), arguments, (seconds(call), call()[0])
 
 
+def eager_floor():
+    step = with_gradient(jax.jit(jax.numpy.sin))
+    return seconds(functools.partial(step, jax.numpy.ones(1)))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("adapters", nargs="+", choices=ADAPTERS)
-    names = parser.parse_args().adapters
+    parser.add_argument("--workloads", nargs="+", choices=SHAPES, default=USUAL)
+    options = parser.parse_args()
+    names = options.adapters
     print_machine()
+    print(f"An eager gradient of a trivial jitted function: {milliseconds(eager_floor())} ms")
     print_header("Adapters (ms)", "Adapter", "Workload", "jit", "eager", "Original", "Speed-up")
     ratios = []
     for name in names:
-        for workload, shape in SHAPES.items():
-            ours, arguments, (theirs, total) = ADAPTERS[name](*random_batch(*shape, ragged=True))
+        for workload in options.workloads:
+            batch = random_batch(*SHAPES[workload], ragged=True)
+            ours, arguments, (theirs, total) = ADAPTERS[name](*batch)
             arguments = jax.device_put(arguments)
             np.testing.assert_allclose(np.sum(ours(*arguments)[0]), total, rtol=1e-3)
             times = [seconds(functools.partial(f, *arguments)) for f in (jax.jit(ours), ours)]
