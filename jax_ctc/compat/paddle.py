@@ -14,8 +14,8 @@ from jax_ctc import _checks
 from jax_ctc._guards import unguarded
 from jax_ctc._ops import loss as _loss
 from jax_ctc._ops import sequence_conv as _sequence_conv
+from jax_ctc._ops.collapse import CollapseOptions, collapse
 from jax_ctc._ops.sequence_conv import Window
-from jax_ctc._plain.batch import is_valid_length
 from jax_ctc._plain.loss import LossOptions
 from jax_ctc._plain.path import collapse_path
 from jax_ctc.compat import _arguments, _lod, _ragged
@@ -218,15 +218,15 @@ def ctc_align(
         >>> print(tokens.tolist(), lengths.tolist())
         [[1, 1, 0, 0], [2, 0, 0, 0]] [[2], [1]]
     """
-    options = (
+    options = CollapseOptions(
         _checks.check_integer(blank, "blank"),
         _checks.check_flag(merge_repeated, "merge_repeated"),
-        _checks.check_integer(padding_value, "padding_value"),
+        int(np.int32(_checks.check_integer(padding_value, "padding_value"))),
     )
     if not _is_packed(input, "input", input_length, "input_length"):
         paths = _arguments.integers(input, "input", "B, T")
         lengths = _arguments.lengths(_column(input_length), "input_length", "input", *paths.shape)
-        return _align_padded(paths, lengths, *options)
+        return collapse(paths, lengths, options)
     tokens, offsets, counts = _align_packed(*_packed_integers(input, "input"), *options)
     if _checks.is_concrete(offsets):
         tokens, offsets = np.asarray(tokens), np.asarray(offsets)
@@ -273,7 +273,10 @@ def _is_packed(batch: Any, name: str, lengths: Any, lengths_name: str) -> bool:
 def _column(values: Any, name: str = "lengths") -> Array:
     """Paddle holds vectors as `[N, 1]` about as often as `[N]`."""
     values = _checks.as_array(values, name)
-    return values[:, 0] if values.shape[1:] == (1,) else values
+    if values.shape[1:] != (1,):
+        return values
+    _, (values,) = _arguments.in_one_namespace(values)  # Eager indexing in JAX is slow.
+    return values[:, 0]
 
 
 def _packed_integers(packed: Any, name: str) -> tuple[Array, Array, Array]:
@@ -315,19 +318,6 @@ def _convolve_packed(
     outputs, _ = _sequence_conv.sequence_conv(joined, kernel, context_start=window.start)
     outputs = _ragged.move_frames(outputs, places, sources)
     return jnp.where(jnp.any(lengths < 0), jnp.nan, outputs)
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def _align_padded(
-    paths: Array, lengths: Array, blank: int, merge_repeated: bool, padding_value: int
-) -> tuple[Array, Array]:
-    valid = is_valid_length(lengths, paths.shape[1])
-    paths = jnp.where(valid[:, None] & (jnp.arange(paths.shape[1]) < lengths[:, None]), paths, -1)
-    tokens = collapse_path(
-        paths, jnp.zeros_like(paths, jnp.float32), blank_id=blank, merge_repeated=merge_repeated
-    )
-    counts = jnp.where(valid, tokens.lengths, INVALID_LENGTH)
-    return jnp.where(tokens.labels < 0, padding_value, tokens.labels), counts[:, None]
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jax_ctc
+from jax_ctc._ops.collapse import CollapseOptions, collapse
 from jax_ctc.compat.paddle import LoDTensor, ctc_align, sequence_conv, warpctc
 
 jitted_align = jax.jit(ctc_align, static_argnums=(2, 3, 4))
@@ -121,3 +122,16 @@ def test_ctc_align(merge, rows):
     assert exact.offsets.tolist() == np.cumsum([[0], *counts]).tolist()
     assert found.tolist() == counts
     assert jitted_align(packed, None, 1, merge, 9)[0].data[:, 0].tolist() == (flat + [9] * 15)[:15]
+
+
+@pytest.mark.parametrize("merge", [False, True])
+@pytest.mark.parametrize("shape", [(3, 0), (9, 7), (300, 250)])
+def test_ctc_align_kernel_agrees_with_plain_jax(shape, merge):
+    rng = np.random.default_rng(0)
+    paths = rng.integers(-1, 4, shape, np.int32)
+    lengths = np.int32([-1, shape[1] + 1, *rng.integers(0, shape[1] + 1, shape[0] - 2)])
+    ours = jitted_align(paths, lengths, 2, merge, 9)
+    plain = collapse(paths, lengths, CollapseOptions(2, merge, 9), "jax")
+    for found, expected in zip(ours, plain, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+    assert ours[1][:2].tolist() == [[-1], [-1]]
