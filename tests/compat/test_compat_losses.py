@@ -12,7 +12,7 @@ import oracle
 import pytest
 from jax.experimental import checkify
 
-from jax_ctc import debug_checks
+from jax_ctc import ctc_loss, debug_checks
 from jax_ctc.compat import keras, mxnet, optax, paddle, tensorflow, torch, warpctc
 
 # Each takes (labels, logit_lengths, label_lengths, frames, blank), and returns a function from
@@ -284,6 +284,17 @@ def test_torch_takes_logits_with_normalize():
     apart = jax.value_and_grad(lambda x: torch.CTCLoss()(jax.nn.log_softmax(x), *rows))(logits)
     for ours, expected in zip(fused, apart, strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_time_major_short_clips_give_the_same_gradient(kernels, dtype):
+    logits, *rows = oracle.random_batch(0, 19, 53, 5, 11)
+    logits = jnp.asarray(logits, dtype)
+    loss = torch.CTCLoss(reduction="sum", normalize=True)
+    gradient = jax.grad(loss)(logits.swapaxes(0, 1), *rows)
+    expected = jax.grad(lambda x: ctc_loss(x, *rows).sum())(logits)
+    found, expected = np.float32(gradient.swapaxes(0, 1)), np.float32(expected)
+    np.testing.assert_allclose(found, expected, atol=4 * float(jnp.finfo(dtype).eps))
 
 
 def test_mxnet_bad_arguments():

@@ -45,17 +45,13 @@ class ClipGroup {
   void Read(int lane) {
     const Logits& logits = problem_.logits;
     const int length = lengths_[lane];
-    const int64_t stride = logits.frame_stride;
     for (int t = 0; t < length; t += kWidth) {
       const auto [peak, others] = LoadStats(problem_.Stats<Real>(first_ + lane), t, length);
       Series(kPeaks)[t + lane] = peak;
       Series(kOthers)[t + lane] = others;
     }
-    for (int place = 0; place <= counts_[lane]; ++place) {
-      const Storage* logit = logits.Frame<Storage>(first_ + lane, 0) + ClassAt(lane, place);
-      ForEachFrame(Series(kBlank + place), lane,
-                   [&](Real* to, int i) { to[i] = Widen(*logit), logit += stride; });
-    }
+    ForEachLogit(lane, logits.Frame<Storage>(first_ + lane, 0),
+                 [](Storage logit, Real* to, int i) { to[i] = Widen(logit); });
   }
 
   // After every Read. Returns each lane's likelihood.
@@ -132,19 +128,17 @@ class ClipGroup {
   // After Retreat. Overwrites the gradient of the classes that a lane uses.
   template <class Storage>
   void Write(int lane) const {
-    const int64_t stride = problem_.logits.frame_stride;
-    for (int place = 0; place <= counts_[lane]; ++place) {
-      V* const values = Series(kBlank + place);
-      if constexpr (!std::is_same_v<Storage, Real>) {
+    if constexpr (!std::is_same_v<Storage, Real>) {
+      for (int place = 0; place <= counts_[lane]; ++place) {
+        V* const values = Series(kBlank + place);
         for (int t = lane; t < lane + lengths_[lane]; t += kWidth) {
           StoreNarrowed(reinterpret_cast<Storage*>(values + t), values[t]);
         }
       }
-      Storage* out = problem_.Gradient<Storage>(first_ + lane, 0) + ClassAt(lane, place);
-      ForEachFrame(values, lane, [&](Real* from, int i) {
-        *out = reinterpret_cast<Storage*>(from)[i], out += stride;
-      });
     }
+    ForEachLogit(
+        lane, problem_.Gradient<Storage>(first_ + lane, 0),
+        [](Storage& out, Real* from, int i) { out = reinterpret_cast<Storage*>(from)[i]; });
   }
 
  private:
@@ -165,15 +159,29 @@ class ClipGroup {
     return place == 0 ? problem_.logits.blank : problem_.labels.Row(first_ + lane)[place - 1];
   }
 
-  // Calls `visit(vector, i)` for each of a lane's frames in turn, which is element i of `vector`.
-  template <class Visit>
-  JAX_CTC_INLINE void ForEachFrame(V* tiles, int lane, Visit visit) const {
-    int left = lengths_[lane];
-    for (tiles += lane; left >= kWidth; left -= kWidth, tiles += kWidth) {
+  // Calls `visit(value, vector, i)` with the clip's value for each of a lane's places and frames,
+  // which belongs in element i of `vector`.
+  template <class Storage, class Visit>
+  JAX_CTC_INLINE void ForEachLogit(int lane, Storage* clip, Visit visit) const {
+    const int64_t stride = problem_.logits.frame_stride;
+    const int length = lengths_[lane];
+    // Time-major frames often lie a multiple of 4 KB apart, where many would evict one another.
+    const int span = stride == problem_.logits.classes ? length : kWidth;
+    for (int begin = 0; begin < length; begin += span) {
+      for (int place = 0; place <= counts_[lane]; ++place) {
+        Storage* value = clip + begin * stride + ClassAt(lane, place);
+        V* tile = Series(kBlank + place) + begin + lane;
+        const auto step = [&](int i) {
+          visit(*value, reinterpret_cast<Real*>(tile), i), value += stride;
+        };
+        int left = Min(span, length - begin);
+        for (; left >= kWidth; left -= kWidth, tile += kWidth) {
 #pragma GCC unroll 16
-      for (int i = 0; i < kWidth; ++i) visit(reinterpret_cast<Real*>(tiles), i);
+          for (int i = 0; i < kWidth; ++i) step(i);
+        }
+        for (int i = 0; i < left; ++i) step(i);
+      }
     }
-    for (int i = 0; i < left; ++i) visit(reinterpret_cast<Real*>(tiles), i);
   }
 
   __attribute__((noinline)) void TransposeTiles(V* series) const {
