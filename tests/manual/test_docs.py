@@ -23,10 +23,28 @@ def test_snippets_run(page, tmp_path, monkeypatch):
         exec(compile("\n" * lines_before + block[1], page, "exec"), names)
 
 
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @each_page
 def test_links_resolve(page):
-    links = re.findall(r"\]\((?!https?:)([^)#\s]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    text = page.read_text(encoding="utf-8")
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)(?:#([^)]*))?\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize(
+    ("index", "folder"), [("README.md", "docs"), ("docs/benchmarks/README.md", "docs/benchmarks")]
+)
+def test_every_page_is_listed(index, folder):
+    index = ROOT / index
+    links = re.findall(r"^\| \[.*?\]\((.*?)\)", index.read_text(encoding="utf-8"), re.MULTILINE)
+    assert {*(ROOT / folder).glob("*.md")} <= {index, *(index.parent / link for link in links)}
 
 
 def test_the_api_reference_is_current():
