@@ -180,7 +180,7 @@ def check_logits(logits: Any, logit_lengths: Any, blank_id: Any) -> tuple[Array,
 
 
 def refuse_probabilities(logits: Any, lengths: Any) -> None:
-    """Refuses concrete `[..., T, V]` logits if each frame that counts is a distribution.
+    """Refuses concrete `[..., T, V]` logits if each unpadded frame is a distribution.
 
     One frame clears nearly all logits. One-hot frames pass, since they are made up.
     """

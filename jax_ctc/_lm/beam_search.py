@@ -79,7 +79,7 @@ def beam_search(
     Returns:
         `Hypotheses` with fields `[..., N, T]` and `[..., N]`: distinct and best first. Times and
         confidences are those of each one's best surviving alignment. Scores are float32. Missing
-        hypotheses are empty and score `-inf`. A row with NaN or `+inf` in a frame that counts, or
+        hypotheses are empty and score `-inf`. A row with NaN or `+inf` in an unpadded frame, or
         with a traced length or setting that is invalid, is empty and scores NaN.
 
     Example:

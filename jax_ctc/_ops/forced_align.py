@@ -48,7 +48,7 @@ def forced_align(
     to multiples of 2^-28 and then summed exactly, so every backend finds the same path. Of equally
     probable paths, it is the one on which every label starts and ends earliest.
 
-    A row with no alignment gets a score of `-inf`. NaN or `+inf` in a frame that counts gives it a
+    A row with no alignment gets a score of `-inf`. NaN or `+inf` in an unpadded frame gives it a
     score of NaN. Either way its path, starts and ends are all -1, and other rows are untouched.
     Scores and confidences are differentiable, with the path held fixed.
 

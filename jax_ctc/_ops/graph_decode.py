@@ -35,7 +35,7 @@ def graph_decode(
     This is the Viterbi algorithm, and exact unless `beam_threshold` is given. Logits and weights
     are rounded to multiples of 2^-28 and then summed exactly, so every backend finds the same path.
 
-    A row with no path gets a score of `-inf`. NaN or `+inf` in a frame that counts gives it a score
+    A row with no path gets a score of `-inf`. NaN or `+inf` in an unpadded frame gives it a score
     of NaN. Either way it has no tokens, and other rows are untouched. The results have no gradient.
 
     Args:

@@ -31,7 +31,7 @@ def greedy_decode(
     """Takes each frame's best class, merges repeats and drops blanks.
 
     Ties go to the lowest class. Whatever lies past the lengths has no effect. A row has no tokens
-    and a NaN score if a frame that counts holds NaN or `+inf`, or is all `-inf`. No gradient flows
+    and a NaN score if an unpadded frame holds NaN or `+inf`, or is all `-inf`. No gradient flows
     through the result, so it can be computed inside a differentiated function.
 
     Args:

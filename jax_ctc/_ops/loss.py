@@ -39,8 +39,8 @@ def ctc_loss(
 
     This is minus the log of the summed probability of every alignment of the labels to the frames.
     Whatever lies past the lengths has no effect and gets a zero gradient. A row with no alignment
-    has loss `+inf` and a zero gradient. NaN or `+inf` in a frame that counts makes the row's loss
-    and gradient NaN, unless its cotangent is 0.
+    has loss `+inf` and a zero gradient. NaN or `+inf` in an unpadded frame makes the row's loss
+    NaN, and its gradient too unless that loss is masked out, as by `jnp.where`.
 
     Args:
         logits: `[..., T, V]` scores in float16, bfloat16, float32 or float64. Batch axes of size 1
@@ -105,7 +105,7 @@ def ctc_posteriors(
     The arguments are those of `ctc_loss`. The result is differentiable.
 
     Returns:
-        `[..., T, V]` probabilities in the logits' dtype. They sum to 1 on each frame that counts,
+        `[..., T, V]` probabilities in the logits' dtype. They sum to 1 on each unpadded frame,
         and are 0 on padding and in rows with no alignment. A row whose loss is NaN is NaN.
 
     Example:

@@ -53,7 +53,7 @@ class PrefixScorer:
     ) -> PrefixScorer:
         """Returns the scorer of `beam_width` empty prefixes for each clip.
 
-        A clip scores NaN if a frame that counts holds NaN or `+inf` or is all `-inf`, or if its
+        A clip scores NaN if an unpadded frame holds NaN or `+inf` or is all `-inf`, or if its
         traced length is out of range.
 
         Args:

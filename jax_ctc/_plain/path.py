@@ -21,7 +21,7 @@ def collapse_path(
 
     Returns:
         The tokens, whose confidence is the mean probability over their frames. A row with NaN in
-        a frame that counts has a NaN score and no tokens.
+        an unpadded frame has a NaN score and no tokens.
     """
     collapse = functools.partial(_collapse_row, blank_id=blank_id, merge_repeated=merge_repeated)
     signature = "(t),(t)->(t),(),(),(t),(t),(t)"
