@@ -81,7 +81,8 @@ def render():
     parts = [
         "# API reference",
         "Generated from the docstrings by `python scripts/api_reference.py`. "
-        "B is the batch, T frames, V classes with the blank, and U labels.",
+        "B is the batch, T frames, V classes with the blank, and U labels. "
+        "[Basics](basics.md) explains the other words, and which function does which job.",
         ", ".join(f"[`{name}`](#{name.lower()})" for name in names),
         *(section(name, members[name], 2) for name in names),
         "## Adapters\n\nIn `jax_ctc.compat`. [Migration](migration.md) lists every difference.",
