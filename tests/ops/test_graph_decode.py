@@ -100,6 +100,26 @@ def test_backends_break_ties_alike(kernels, backend):
             assert_allclose(field, expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize("beam", [np.inf, 30.0])
+def test_a_large_graph_that_the_speech_is_not_in(kernels, backend, beam):
+    if kernels in ("jax", "stand-in"):
+        pytest.skip("the CPU's kernels search large graphs in their own way")
+    rng = np.random.default_rng(0)
+    rows = rng.integers(1, 20, (3000, 6))
+    weights = np.where(rng.random(rows.shape) < 0.1, -rng.random(rows.shape), 0)
+    arcs = [
+        (6 * row + u if u else 0, 6 * row + u + 1, rows[row, u], weights[row, u])
+        for row, u in np.ndindex(rows.shape)
+    ]
+    graph = LabelGraph.from_arcs(arcs, range(6, rows.size + 1, 6))
+    logits = 8 * rng.standard_normal((3, 12, 20), np.float32)
+    found, wanted = (
+        graph_decode(logits, graph, beam_threshold=beam, backend=name) for name in (backend, "jax")
+    )
+    assert_array_equal(found.labels, wanted.labels)
+    assert_allclose(found.scores, wanted.scores, rtol=1e-6)
+
+
 def test_pruning_drops_a_path_that_starts_badly(backend):
     graph = LabelGraph.from_arcs([(0, 1, 1), (1, 3, 2), (0, 2, 2), (2, 3, 1)], [3])
     logits = np.float32([[-50, 0, -5], [-50, 0, -9]])

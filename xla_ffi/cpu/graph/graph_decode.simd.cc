@@ -2,7 +2,8 @@
 //
 // Unless a weight is positive, scores only fall. So a path that is below some floor cannot beat one
 // that ends above it, and dropping it is exact. The search starts with a high floor, under which a
-// large graph has few live nodes, and lowers it until a path gets through.
+// large graph has few live nodes, and lowers it until a path gets through. Each lower floor costs
+// much more, so in a large graph a narrow beam first finds some path, whose score is low enough.
 #include "cpu/graph/graph.h"
 #include "cpu/graph/live_nodes.h"
 
@@ -10,6 +11,8 @@ namespace jax_ctc::cpu {
 namespace {
 
 constexpr double kFirstFloor = -16, kFloorGrowth = 4;
+constexpr double kFirstBeam = 12, kBeamGrowth = 2, kWidestBeam = 50;
+constexpr int64_t kLargeGraphNodes = 1 << 15;
 // Moves are kept for a chunk of frames, at 1.5 bytes a node or more. Earlier chunks are redone.
 constexpr int64_t kMostMovedNodes = 1 << 25;
 
@@ -58,9 +61,12 @@ class Search {
 
   // The best path's score below the frames' peaks, and its last node.
   BestWay Run() {
-    for (floor_ = summary_.has_gains ? kLowest<double> : kFirstFloor;; floor_ *= kFloorGrowth) {
-      const BestWay best = Sweep();
-      if (best.score >= floor_ || !IsPossible(floor_)) return best;
+    const double beam = problem_.beam_thresholds[clip_];
+    for (double floor = summary_.has_gains ? kLowest<double> : kFirstFloor;;) {
+      const BestWay best = Sweep(floor, beam);
+      if (best.score >= floor || !IsPossible(floor)) return best;
+      const double reached = floor == kFirstFloor ? ScoreOfSomePath(beam) : floor;
+      floor = reached < floor ? reached : floor * kFloorGrowth;
     }
   }
 
@@ -92,7 +98,17 @@ class Search {
     return chunk > 0 ? checkpoints_ + (chunk - 1) * graph_.size : nullptr;
   }
 
-  BestWay Sweep() {
+  // Or 0, if none is found cheaply.
+  double ScoreOfSomePath(double widest_beam) {
+    if (graph_.size < kLargeGraphNodes) return 0;
+    for (double beam = kFirstBeam; beam < Min(widest_beam, kWidestBeam); beam *= kBeamGrowth) {
+      if (const double score = Sweep(kLowest<double>, beam).score; IsPossible(score)) return score;
+    }
+    return 0;
+  }
+
+  BestWay Sweep(double floor, double beam) {
+    floor_ = floor, beam_ = beam;
     nodes_.Restore(nullptr);
     for (int64_t chunk = 0; chunk <= last_chunk_; ++chunk) {
       if (chunk > 0) std::copy_n(nodes_.scores(), graph_.size, Checkpoint(chunk));
@@ -120,7 +136,7 @@ class Search {
         frame_[logits.classes] += OnGrid<double>(graph_.weights[graph_.WildcardIndex()]);
       }
       nodes_.FillJunctions(floor_, junction_moves_ + step * junctions_);
-      moves_[step + 1] = nodes_.Step(frame_, floor_, problem_.beam_thresholds[clip_], moves_[step]);
+      moves_[step + 1] = nodes_.Step(frame_, floor_, beam_, moves_[step]);
       if (moves_[step + 1] == moves_[step]) return false;
     }
     return true;
@@ -136,7 +152,7 @@ class Search {
   double* const checkpoints_;
   uint8_t* const junction_moves_;  // [step of the chunk, junction]
   Moves** const moves_;            // Where each step's list begins.
-  double floor_ = 0;
+  double floor_ = 0, beam_ = 0;    // Of the last sweep, which Trace repeats in parts.
 };
 
 template <class Real>

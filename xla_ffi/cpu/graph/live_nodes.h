@@ -39,7 +39,9 @@ class LiveNodes {
         is_wanted_(scratch.Take<uint8_t>(blocks_)),
         prepared_(scratch.Take<Block*>(blocks_)),
         free_block_(scratch.Take<Block>(blocks_)),
-        free_diagonal_(scratch.Take<Diagonal>(int64_t{graph.size} * graph.width)) {
+        free_diagonal_(scratch.Take<Diagonal>(int64_t{graph.size} * graph.width)),
+        free_weights_(scratch.Take<V>(int64_t{graph.size} * graph.width)),
+        unweighted_(scratch.Take<V>(1 << kWidth)) {
     std::fill_n(prepared_, blocks_, nullptr);
     FindFollowers(scratch);
   }
@@ -100,7 +102,7 @@ class LiveNodes {
 
  private:
   struct Diagonal {
-    V weights;
+    const V* weights;
     int32_t offset;
   };
   struct Block {
@@ -139,13 +141,23 @@ class LiveNodes {
     }
   }
 
+  // A large graph's search waits on memory, so diagonals without weights share their vectors.
+  const V* Keep(V weights) {
+    int linked = 0;
+    for (int lane = 0; lane < kWidth; ++lane) {
+      if (weights[lane] != 0 && weights[lane] != kDead) return &(*free_weights_++ = weights);
+      linked |= (weights[lane] == 0) << lane;
+    }
+    return &(unweighted_[linked] = weights);
+  }
+
   // On first use, since a search may never reach most of a large graph.
   __attribute__((noinline)) void Prepare(int64_t index) {
     Block& block = *(prepared_[index] = free_block_++);
     const Links grouped(graph_, index);
     block.diagonals = {free_diagonal_, grouped.diagonals().size()};
     for (const auto& links : grouped.diagonals()) {
-      *free_diagonal_++ = {OnGrid(Links::template Weights<V>(graph_, links)), links.offset};
+      *free_diagonal_++ = {Keep(OnGrid(Links::template Weights<V>(graph_, links))), links.offset};
     }
     for (int lane = 0; lane < kWidth; ++lane) {
       const int64_t node = index * kWidth + lane;
@@ -163,7 +175,7 @@ class LiveNodes {
     V best = Load<V>(scores);
     IntOf<V> best_move{}, move{};
     for (const Diagonal& diagonal : block.diagonals) {
-      const V score = Load<V>(scores + diagonal.offset) + diagonal.weights;
+      const V score = Load<V>(scores + diagonal.offset) + *diagonal.weights;
       move += 1;
       best_move = score > best ? move : best_move;
       best = Max(score, best);
@@ -184,6 +196,8 @@ class LiveNodes {
   Block** const prepared_;
   Block* free_block_;
   Diagonal* free_diagonal_;
+  V* free_weights_;
+  V* const unweighted_;  // By the set of lanes that have a link.
   int64_t* first_follower_;
   int32_t* followers_;
 };
