@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jax_ctc import _checks
 from jax_ctc._guards import unguarded
+from jax_ctc._ops.cycle_collection import without_cycle_collection
 from jax_ctc._ops.graph_lattice import lattice_of_arcs, lattice_of_row
 from jax_ctc._plain.batch import is_valid_length
 from jax_ctc._plain.graph import EMPTY, MOST_GAIN_NATS, WILDCARD
@@ -35,6 +36,7 @@ class Graph(NamedTuple):
 
     @classmethod
     @unguarded
+    @without_cycle_collection()
     def from_arcs(
         cls,
         arcs: Iterable[Sequence[Any]],

@@ -7,6 +7,7 @@ nodes so that a state with many arcs in and out does not need a link for each pa
 """
 
 import graphlib
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ from jax import Array
 from jax_ctc._plain.graph import EMPTY, MOST_LINKS
 
 _NONE = -1
+_flatten = itertools.chain.from_iterable
 Link = tuple[int, int]  # A source node, and the arc whose weight it carries.
 Held = list[tuple[int, int]]  # A state's nodes, each with the label that it emitted last, if any.
 
@@ -120,9 +122,9 @@ class _Lattice:
             self.links[node] = self._few(self.links[node])
         counts = np.array([len(links) for links in self.links])
         links = np.full((len(counts), max(counts.max(), 1), 2), _NONE, np.int32)
-        flat = [index for links in self.links for link in links for index in link]
-        links[np.arange(links.shape[1]) < counts[:, None]] = np.reshape(flat, (-1, 2))
-        return np.array(self.nodes, np.int32), links
+        flat = np.fromiter(_flatten(_flatten(self.links)), np.int32)
+        links[np.arange(links.shape[1]) < counts[:, None]] = flat.reshape(-1, 2)
+        return np.fromiter(_flatten(self.nodes), np.int32).reshape(-1, 3), links
 
     def _few(self, links: list[Link]) -> list[Link]:
         while len(links) > MOST_LINKS:

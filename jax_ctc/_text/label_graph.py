@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from jax_ctc._ops.cycle_collection import without_cycle_collection
 from jax_ctc._ops.graph import Graph
 from jax_ctc._plain.graph import WILDCARD
 from jax_ctc._results import exportable
@@ -38,6 +39,7 @@ class LabelGraph(Graph):
     WILDCARD = WILDCARD
 
     @classmethod
+    @without_cycle_collection()
     def from_regex(cls, pattern: str, vocabulary: Vocabulary) -> Self:
         r"""Every label sequence whose text matches a regular expression, each with weight 1.
 
@@ -80,6 +82,7 @@ class LabelGraph(Graph):
         return cls.from_arcs(spelled.arcs, list(spelled.finals))
 
     @classmethod
+    @without_cycle_collection()
     def from_phrases(
         cls,
         phrases: Iterable[str] | Mapping[str, float],

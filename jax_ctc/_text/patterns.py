@@ -47,7 +47,7 @@ def read_pattern(pattern: str, vocabulary: Vocabulary, texts: Texts) -> None:
         atoms[name := chr(_FIRST_STAND_IN + len(atoms))] = atom[0]
         return name
 
-    outline = _ATOM.sub(stand_in, pattern)
+    outline = _ATOM.sub(stand_in, pattern).replace("{,", "{0,")  # greenery needs the 0.
     try:
         tree = greenery.parse(outline)
     except Exception:  # It raises several types, and its positions are not the pattern's.

@@ -79,7 +79,7 @@ def test_accents_bytes_and_ideographs(tokens, text):
 
 def test_python_syntax():
     vocabulary = Vocabulary(["<pad>", " ", "é", "-", ".", "]", "1"])
-    for pattern in [r"\w[\d-]", re.escape("é -."), r"[]1]\u00e9?", r"(?:\.|(?P<x>1))+?"]:
+    for pattern in [r"\w[\d-]", re.escape("é -."), r"[]1]\u00e9?", r"(?:\.|(?P<x>1))+?", "1{,2}"]:
         graph = LabelGraph.from_regex(pattern, vocabulary)
         texts, weights = weights_of_sequences(graph, vocabulary)
         assert np.array_equal(weights > 0.5, [bool(re.fullmatch(pattern, x)) for x in texts])
