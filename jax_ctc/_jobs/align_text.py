@@ -64,8 +64,8 @@ def align_text(
         A `Segment` for each sentence.
 
     Raises:
-        ValueError: If the logits do not fit the vocabulary or hold NaN, or if the vocabulary can
-            spell none of the text.
+        ValueError: If the logits do not fit the vocabulary or hold NaN, if the vocabulary can
+            spell none of the text, or if many minutes of text and speech have nothing in common.
 
     Example:
         >>> import numpy as np

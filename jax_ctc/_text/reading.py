@@ -1,6 +1,7 @@
 """Finds when each spelled part of a text was read, a piece of the recording at a time."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,10 @@ from jax_ctc._text import anchors
 from jax_ctc._text.reading_graph import ReadingGraph, Script, with_pause_class
 
 _MOST_SEPARATORS = 6
+# A piece's search costs its written letters times its heard ones. That is linear while either is
+# within about three minutes' worth, and otherwise may take up to about ten seconds.
+_MOST_SHORTER_LETTERS = 3_000
+_MOST_LETTER_PAIRS = 40_000_000
 
 
 class Heard(NamedTuple):
@@ -19,6 +24,7 @@ class Heard(NamedTuple):
     letters: list[bytes]
     starts: np.ndarray
     ends: np.ndarray
+    confidences: np.ndarray
     separators: list[int]
     frames_per_letter: float  # A unit of time that needs no frame rate: about 60 ms of speech.
 
@@ -26,16 +32,22 @@ class Heard(NamedTuple):
     def of(cls, greedy: Any, letters_of_class: Sequence[bytes]) -> "Heard":
         labels = greedy.labels[: greedy.lengths]
         sizes = np.array(list(map(len, letters_of_class)))[labels]
-        starts, ends = (x[: greedy.lengths][sizes > 0] for x in (greedy.starts, greedy.ends))
+        fields = greedy.starts, greedy.ends, greedy.confidences
+        starts, ends, confidences = (x[: greedy.lengths][sizes > 0] for x in fields)
         others, counts = np.unique(labels[sizes == 0], return_counts=True)
         paces = np.diff(starts) / sizes[sizes > 0][:-1]
         return cls(
             [letters_of_class[label] for label in labels[sizes > 0].tolist()],
             starts,
             ends,
+            confidences,
             others[np.argsort(-counts, kind="stable")[:_MOST_SEPARATORS]].tolist(),
             float(np.median(paces)) if paces.size else 1.0,
         )
+
+    def between(self, start: int, end: int) -> slice:
+        """The tokens that lie wholly between two frames."""
+        return slice(np.searchsorted(self.starts, start), np.searchsorted(self.ends, end, "right"))
 
 
 class Span(NamedTuple):
@@ -50,11 +62,7 @@ def find_reading(
 ) -> list[Span | None]:
     """The frames of each part of the script, or None for those of an unread sentence."""
     written = [spelling.letters for spelling in script.spellings]
-    part_at, token_at = (_index_by_offset(letters) for letters in (written, heard.letters))
-    cuts = anchors.find_cuts(b"".join(written), part_at, b"".join(heard.letters), token_at)
-    edges = [(0, 0), *((part_at[x], int(heard.starts[token_at[y]])) for x, y in cuts)]
-    edges.append((len(written), len(logits)))
-
+    edges = [(0, 0), *_cuts(written, heard), (len(written), len(logits))]
     spans: list[Span | None] = [None] * len(written)
     index = 0
     while index + 1 < len(edges):
@@ -75,6 +83,24 @@ def find_reading(
             del edges[max(index, 1) : min(index + 2, len(edges) - 1)]
             index = max(index - 1, 0)
     return spans
+
+
+def _cuts(written: Sequence[bytes], heard: Heard) -> list[tuple[int, int]]:
+    """Parts, and the frames where they certainly start. Refuses a search that would crawl."""
+    part_at, token_at = map(_index_by_offset, (written, heard.letters))
+    text, speech = map(b"".join, (written, heard.letters))
+    cuts = anchors.find_cuts(text, part_at, speech, token_at)
+    for (x, y), (end_x, end_y) in itertools.pairwise([(0, 0), *cuts, (len(text), len(speech))]):
+        sizes = end_x - x, end_y - y
+        if min(sizes) > _MOST_SHORTER_LETTERS and math.prod(sizes) > _MOST_LETTER_PAIRS:
+            raise ValueError(
+                f"The text and the recording never agree from {x / len(text):.0%} to "
+                f"{end_x / len(text):.0%} of the text, and from {y / len(speech):.0%} to "
+                f"{end_y / len(speech):.0%} of the speech, which is too long a stretch to search. "
+                "Is it this recording's text, in its order, and does the model know the language? "
+                "If so, leave out that part of the text."
+            )
+    return [(part_at[x], int(heard.starts[token_at[y]])) for x, y in cuts]
 
 
 def _index_by_offset(texts: Sequence[bytes]) -> dict[int, int]:

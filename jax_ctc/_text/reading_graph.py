@@ -15,19 +15,22 @@ from jax_ctc._ops.graph import Graph
 from jax_ctc._plain.graph import WILDCARD
 from jax_ctc._text.sayings import END, Spelling
 
-_WILDCARD_COST = 3.0  # For each frame.
-_OTHER_SPEECH_COST = 12.0  # To begin between sentences.
+_WILDCARD_COST = 2.0  # For each frame.
+_OTHER_SPEECH_COST = 16.0  # To begin between sentences.
 _ASIDE_COST = 30.0  # To begin within one.
+# For each sound of an aside, or a sentence could take its first words from far back in a preamble.
+_ASIDE_SOUND_COST = 1.0
 # For meeting a sentence without a pause, as when a short one is carved out of it by chance.
 _RUN_ON_COST = 12.0
 _PAUSE_LETTERS = 4
-_SLIP_COST = 2.0  # For a stray sound within one.
+_SLIP_COST = 6.0  # For a stray sound within a sentence.
 _UNSPELLED_COST = 0.25  # For each sound where the text has something that no token spells.
 _UNREAD_COST = 12.0  # To begin.
-_UNREAD_LETTER_COST = 1.25
-_LONG_PAUSE_COST = 10.0  # Within a sentence.
+_UNREAD_LETTER_COST = 1.5
+_LONG_PAUSE_COST = 10.0  # The most for one between two words of a sentence.
 # Blanks are otherwise free, and a misheard word could take a sound from far outside its sentence.
 _SILENCE_COST = 0.5  # For each letter's time within a sentence.
+_LONG_SILENCE_COST = 2.0  # The same, once it has lasted long enough to be a pause.
 
 
 class Script(NamedTuple):
@@ -44,8 +47,12 @@ class Script(NamedTuple):
 
 def with_pause_class(logits: np.ndarray, blank_id: int, frames_per_letter: float) -> np.ndarray:
     """Adds a last class, which is the blank without the cost that it has within a sentence."""
-    pause = logits[:, [blank_id]].astype(np.float32) + _SILENCE_COST / frames_per_letter
-    return np.concatenate([logits, pause], axis=1, dtype=np.float32)
+    frames = np.arange(len(logits))
+    last_sound = np.maximum.accumulate(np.where(logits.argmax(1) == blank_id, 0, frames))
+    is_long = frames - last_sound > _PAUSE_LETTERS * frames_per_letter
+    costs = np.where(is_long, _LONG_SILENCE_COST, _SILENCE_COST)
+    pause = logits[:, blank_id] + costs / frames_per_letter
+    return np.concatenate([logits, pause[:, None]], axis=1, dtype=np.float32)
 
 
 class ReadingGraph:
@@ -104,10 +111,13 @@ class ReadingGraph:
         for label in (*labels, *self._separators):
             self._add(state, state, label)
 
-    def _add_other_speech(self, state: int, cost_in: float, cost_out: float) -> int:
+    def _add_other_speech(
+        self, state: int, cost_in: float, cost_out: float, cost_of_sound: float = 0.0
+    ) -> int:
         amid_speech = next(self._new_state)
         self._add(state, amid_speech, WILDCARD, cost_in)
-        self._add_loops(amid_speech, WILDCARD, self._pause)
+        self._add(amid_speech, amid_speech, WILDCARD, cost_of_sound)
+        self._add_loops(amid_speech, self._pause)
         self._add(amid_speech, state, None, cost_out)
         return amid_speech
 
@@ -127,7 +137,7 @@ class ReadingGraph:
         self._add_loops(state)
         self._add(state, state, self._pause, _LONG_PAUSE_COST)
         self._add(state, state, WILDCARD, _SLIP_COST)
-        self._add_other_speech(state, _ASIDE_COST, 0)
+        self._add_other_speech(state, _ASIDE_COST, 0, _ASIDE_SOUND_COST)
 
     def _add_spelling(self, state: int, spelling: Spelling, part: int) -> int:
         states = [state, *itertools.islice(self._new_state, spelling.states)]  # END is the last.

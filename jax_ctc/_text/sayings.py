@@ -6,6 +6,7 @@ letters will do. That is looser than `automaton.py`, since a reading is to be fo
 
 import functools
 import itertools
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
@@ -19,6 +20,7 @@ Spoken = Mapping[str, Ways] | Callable[[str], Ways]
 
 END = -1  # The state after a part.
 _SPOKEN_PUNCTUATION = "#%&*@§"
+_FIRST_PICTURE = "\u2500"  # Symbols from here on are shapes, notes and emoji, unlike "°" or "№".
 _APOSTROPHES = str.maketrans(dict.fromkeys(characters.APOSTROPHES + "\u2018\u02bc", "'"))
 
 
@@ -43,6 +45,8 @@ def fold(text: str) -> str:
 def _is_silent(character: str) -> bool:
     if not character.isprintable():
         return not characters.STRAY_BYTE.match(character)
+    if character >= _FIRST_PICTURE and unicodedata.category(character) in ("So", "Sk"):
+        return True
     return characters.is_punctuation(character) and character not in _SPOKEN_PUNCTUATION
 
 

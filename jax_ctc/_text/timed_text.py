@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jax_ctc._text.misheard import find_misheard
 from jax_ctc._text.reading import Heard, Span, find_reading
 from jax_ctc._text.reading_graph import Script
 from jax_ctc._text.sayings import Sayings, Spelling
@@ -29,11 +30,15 @@ def time_words(
         else:
             script.follows_unspelled[-1] = True
     found = iter(find_reading(logits, script, heard, blank_id))
-    slots = [
-        Slot(sentence, None, part) if isinstance(part, int) else Slot(sentence, next(found))
-        for sentence, part in flat
-    ]
-    unread = {slot.sentence for slot in slots if not slot.span and not slot.characters}
+    slots, unread = [], set()
+    for sentence, part in flat:
+        if isinstance(part, Spelling):
+            slots.append(Slot(sentence, next(found), len(part.letters)))
+            if not slots[-1].span:
+                unread.add(sentence)
+        else:
+            slots.append(Slot(sentence, None, part))
+    unread -= find_misheard(slots, heard)  # They take their speech as unspelled parts do.
     spans = iter(fill_slots([x for x in slots if x.sentence not in unread], heard, len(logits)))
     return [
         None if index in unread else _join([[next(spans) for _ in word] for word in words])

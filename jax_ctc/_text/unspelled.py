@@ -12,7 +12,7 @@ import numpy as np
 
 from jax_ctc._text.reading import Heard, Span
 
-_PAUSE = 8  # Letters' time, or about half a second.
+PAUSE_LETTERS = 8  # About half a second.
 _LETTERS_PER_CHARACTER = 8  # At most, as "7" in "seventy".
 
 
@@ -20,8 +20,8 @@ class Slot(NamedTuple):
     """A part of a sentence that may have been read."""
 
     sentence: int
-    span: Span | None  # None if it is not spelled.
-    characters: int = 0
+    span: Span | None  # None if the reading did not place it.
+    size: int = 0  # In letters, or in characters if it is not spelled.
 
 
 def fill_slots(slots: Sequence[Slot], heard: Heard, frames: int) -> list[Span | None]:
@@ -41,7 +41,7 @@ def fill_slots(slots: Sequence[Slot], heard: Heard, frames: int) -> list[Span | 
         for sentence in sorted(by_sentence, key=lambda sentence: sentence not in neighbours):
             members = by_sentence[sentence]
             spans[members[0] : members[-1] + 1] = speech.take(
-                [padded[index].characters for index in members],
+                [padded[index].size for index in members],
                 joins_start=sentence == neighbours[0],
                 joins_end=sentence == neighbours[1],
             )
@@ -52,13 +52,9 @@ class _Leftover:
     """The heard tokens between two frames."""
 
     def __init__(self, heard: Heard, sizes: np.ndarray, start: int, end: int) -> None:
-        first, last = (
-            np.searchsorted(heard.starts, start),
-            np.searchsorted(heard.ends, end, "right"),
-        )
-        fields = (x[first:last].tolist() for x in (heard.starts, heard.ends, sizes))
+        fields = (x[heard.between(start, end)].tolist() for x in (heard.starts, heard.ends, sizes))
         self._tokens = list(zip(*fields, strict=True))
-        self._start, self._end, self._pause = start, end, _PAUSE * heard.frames_per_letter
+        self._start, self._end, self._pause = start, end, PAUSE_LETTERS * heard.frames_per_letter
 
     def take(self, characters: list[int], joins_start: bool, joins_end: bool) -> list[Span | None]:
         """Removes the speech of some parts in a row, and divides it among them."""

@@ -65,6 +65,44 @@ def test_a_misheard_sentence_is_kept():
     assert segments[1].confidence < 0.7
 
 
+@pytest.mark.parametrize("is_unclear", [False, True])
+def test_unclear_utterances_go_to_the_short_sentences_in_their_place(is_unclear):
+    logits, times = speak(LETTERS, "CALL ME LATER", "UH WHO", "YOU", "GOOD NIGHT")
+    if is_unclear:  # A second class is about as likely.
+        logits[times[1][0][0] : times[2][-1][1], LETTERS.tokens.index("Q")] = 13.5
+        logits[logits[:, 0] > 9, 0] = 30
+        logits[:, 3:][logits[:, 3:] < 9] = -10
+    text = ["Call me later.", "In a bit.", "Bedtime.", "Good night."]
+    middle = [(x[0][0], x[-1][1]) if is_unclear else (None, None) for x in times[1:3]]
+    assert [segment[1:3] for segment in align_text(logits, text, LETTERS)[1:3]] == middle
+
+
+def test_a_misheard_word_takes_no_letters_from_across_a_pause():
+    logits, times = speak(LETTERS, "THE TENS", "THREE MORE")
+    first, _ = align_text(0.7 * logits, ["The tenth", "3 more"], LETTERS)
+    assert first.end <= times[0][-1][1] + 5
+
+
+def test_a_sentence_takes_no_words_from_far_back_in_a_preamble():
+    preamble = ["PLEASE ENTER", "THE NUMBER THAT YOU WERE GIVEN BY YOUR BANK LAST WEEK"]
+    logits, times = speak(LETTERS, *preamble, "BLEASE ANDER THE FIRST LETTERS OF THE NAME")
+    (segment,) = align_text(logits, ["Please enter the first letters of the name."], LETTERS)
+    assert segment.start >= times[2][0][0] - 5
+
+
+def test_a_slowly_read_list_is_kept():
+    logits, times = speak(LETTERS, "RED", "BLUE", "TAN", "GREY", "PINK")
+    assert times_of(align_text(logits, ["Red, blue, tan, grey, pink."], LETTERS)) == [
+        [time for (time,) in times]
+    ]
+
+
+def test_pictures_are_not_said():
+    logits, times = speak(LETTERS, "LA LA", "HELLO THERE", "OH")
+    (segment,) = align_text(logits, ["♪ Hello there 😀"], LETTERS)
+    assert segment[1:3] == (times[1][0][0], times[1][-1][1])
+
+
 def test_confidences_and_seconds():
     logits = np.log([[0.9, 0.05, 0.05], [0.2, 0.1, 0.7], [0.2, 0.3, 0.5], [0.9, 0.05, 0.05]])
     (segment,) = align_text(logits, ["A"], Vocabulary("_|a"), seconds_per_frame=0.5)
@@ -150,6 +188,12 @@ def test_a_long_recording_is_cut_only_where_it_meets_the_text():
     # It starts with a preview of a later sentence, and leaves out a third of the text.
     logits, times = speak(LETTERS, text[90], *other, *text[:35], *text[70:])
     assert times_of(align_text(logits, text, LETTERS)) == times[11:46] + [[]] * 35 + times[46:]
+
+
+def test_a_long_text_of_another_recording_is_refused():
+    logits, _ = speak(LETTERS, " ".join(made_up_sentences(300, 0)))
+    with pytest.raises(ValueError, match="never agree from 0% to 100% of the text"):
+        align_text(logits, made_up_sentences(300, 1), LETTERS)
 
 
 def test_a_cut_that_leaves_no_path_is_dropped(monkeypatch):
