@@ -170,12 +170,14 @@ def check_tokens(tokens: Any, lengths: Any, name: str, lengths_name: str) -> tup
     return tokens, xp.max(xp.where(values >= 0, positions, 0), axis=-1, initial=0)
 
 
-def check_logits(logits: Any, logit_lengths: Any, blank_id: Any) -> tuple[Array, Array, int]:
+def check_logits(
+    logits: Any, logit_lengths: Any, blank_id: Any, for_loss: bool = False
+) -> tuple[Array, Array, int]:
     """The logits, their lengths and the blank's index."""
     logits = check_floats(logits, "logits", "T, V")
     blank = check_blank(blank_id, logits.shape[-1])
     lengths = check_frame_lengths(logit_lengths, "logit_lengths", "logits", logits.shape)
-    refuse_probabilities(logits, lengths)
+    (refuse_probabilities_for_loss if for_loss else refuse_probabilities)(logits, lengths)
     return logits, lengths, blank
 
 

@@ -1,12 +1,13 @@
 """The CTC loss of a weighted set of label sequences."""
 
 import functools
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.core import max_dim
+from jax.interpreters import ad
 from jax.typing import ArrayLike
 
 from jax_ctc import _checks
@@ -65,7 +66,9 @@ def graph_loss(
         >>> round(float(jnp.exp(-graph_loss(logits, either))), 4)
         0.5
     """
-    logits, logit_lengths, blank = _checks.check_logits(logits, logit_lengths, blank_id)
+    logits, logit_lengths, blank = _checks.check_logits(
+        logits, logit_lengths, blank_id, for_loss=True
+    )
     return _losses(
         logits,
         logit_lengths,
@@ -151,4 +154,10 @@ def _backward_rule(options: GraphOptions, backend: str, saved: Any, cotangents: 
     return for_logits, None, None, for_weights, None, None
 
 
+def _refuse_second_derivative(*_: Any, **__: Any) -> NoReturn:
+    raise TypeError("`graph_loss` has no second derivatives. For plain label rows, use `ctc_loss`.")
+
+
 _differentiable.defvjp(_forward_rule, _backward_rule)
+for _operation in (_forward.for_each, _forward.shared, _backward.for_each, _backward.shared):
+    ad.primitive_jvps[_operation.primitive] = _refuse_second_derivative

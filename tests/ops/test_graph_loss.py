@@ -209,3 +209,9 @@ def test_weights_out_of_range_give_nan(backend):
     graphs = LabelGraph.stack([graph] * 4)._replace(weights=weights)
     losses, _ = run(np.zeros((4, 3, 3), np.float32), graphs, backend=backend)
     assert_allclose(losses, [np.nan] * 3 + [3 * np.log(3) - 4e3], rtol=1e-6)
+
+
+def test_a_second_derivative_is_refused_by_name():
+    graph = LabelGraph.from_arcs([(0, 1, 1)], [1])
+    with pytest.raises(TypeError, match="`graph_loss` has no second derivatives"):
+        jax.hessian(graph_loss)(np.zeros((3, 2), np.float32), graph)
