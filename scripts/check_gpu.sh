@@ -11,6 +11,13 @@
 # LIMIT    Seconds for everything. The default is 590.
 # KERNELS  A folder that holds jax_ctc_kernels, built already.
 set -uo pipefail
+steps=(kernels example benchmarks sanitizers other-tests)
+(($# > 0)) || set -- "${steps[@]}"
+for step; do
+  printf '%s\n' "${steps[@]}" | grep -xF -- "$step" >/dev/null ||
+    { echo "There is no step '$step'. The steps are: ${steps[*]}" >&2 && exit 2; }
+done
+
 cd "$(dirname "$0")/.."
 output=${OUTPUT:-build} limit=${LIMIT:-590} logs=$(mktemp -d)
 mkdir -p "$output"
@@ -23,11 +30,13 @@ workers=$(($(nproc) < 12 ? $(nproc) : 12))
 
 run() {  # name, seconds, lines of output to show, command
   local left=$((limit - SECONDS < $2 ? limit - SECONDS : $2)) status=124
+  local deadline=$((SECONDS + left))
   : >"$logs/$1.log"
   if ((left > 0)); then
     # After SIGINT, pytest still reports what has failed so far.
     timeout --signal=INT --kill-after=10 $left "${@:4}" &>"$logs/$1.log"
     status=$?
+    ((status != 137 || SECONDS < deadline)) || status=124  # It ignored SIGINT, and was killed.
   fi
   echo "=== $1: status $status at $SECONDS s" && tail -n "$3" "$logs/$1.log"
   ((status == 0)) || echo "$1 $( ((status != 124)) || echo '(out of time)')" >>"$logs/failed"
@@ -64,14 +73,15 @@ build() {
     run build 300 4 cmake --build build/gpu --parallel "$(nproc)"
 }
 
-run find-gpu 60 4 python3 -c 'import jax; print(jax.devices("cuda"))' || exit 1
-[ -n "${KERNELS:-}" ] || build || exit 1
+fail() { echo "FAILED: $*" && exit 1; }
+
+run find-gpu 60 4 python3 -c 'import jax; print(jax.devices("cuda"))' || fail "JAX finds no GPU"
+[ -n "${KERNELS:-}" ] || build || fail "the build"
 if ! run self-check 90 30 python3 -m jax_ctc; then
   sanitize self-check-memcheck memcheck 60 python3 -m jax_ctc
-  exit 1
+  fail "the self-check"
 fi
-grep -q ': CUDA kernels$' "$logs/self-check.log" || { echo "FAILED: no CUDA kernels" && exit 1; }
+grep -q ': CUDA kernels$' "$logs/self-check.log" || fail "no CUDA kernels"
 
-(($# > 0)) || set -- kernels example benchmarks sanitizers other-tests
-for step; do "$step" || [ -s "$logs/failed" ] || exit 1; done
-[ ! -s "$logs/failed" ] || { echo "FAILED:" && cat "$logs/failed" && exit 1; }
+for step; do "$step"; done
+[ ! -s "$logs/failed" ] || fail "$(echo && cat "$logs/failed")"
