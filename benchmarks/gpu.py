@@ -136,7 +136,8 @@ def compare(name, workloads, peers):
         cells.append(" / ".join(f"{ratio:.1f}x" for ratio in ratios))
         if table.memory_passes:
             floor = table.memory_passes * table.make_inputs(*shape)[0].nbytes / bytes_per_second()
-            cells.append(f"{mine.device / floor:.2f}x" if shape[-1] >= 1024 else "")
+            busy = mine.device or mine.wall  # A slow call is not profiled.
+            cells.append(f"{busy / floor:.2f}x" if shape[-1] >= 1024 else "")
         harness.print_row(*cells)
     if table.memory_passes and speed_ups:
         harness.print_target("Least speed-up", min(speed_ups), 2)
