@@ -15,8 +15,8 @@ from jax_ctc._ops.graph import Graph
 from jax_ctc._plain.graph import WILDCARD
 from jax_ctc._text.sayings import END, Spelling
 
-_WILDCARD_COST = 2.0  # For each frame.
-_OTHER_SPEECH_COST = 16.0  # To begin between sentences.
+_WILDCARD_COST = 2.5  # For each frame.
+_OTHER_SPEECH_COST = 14.0  # To begin between sentences.
 _ASIDE_COST = 30.0  # To begin within one.
 # For each sound of an aside, or a sentence could take its first words from far back in a preamble.
 _ASIDE_SOUND_COST = 1.0

@@ -1,5 +1,6 @@
 """Puts times on the words of written sentences."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,8 @@ from jax_ctc._text.reading import Heard, Span, find_reading
 from jax_ctc._text.reading_graph import Script
 from jax_ctc._text.sayings import Sayings, Spelling
 from jax_ctc._text.unspelled import Slot, fill_slots
+
+_LEAST_CONFIDENCE = 0.01
 
 
 def time_words(
@@ -38,12 +41,27 @@ def time_words(
                 unread.add(sentence)
         else:
             slots.append(Slot(sentence, None, part))
+    unread |= (silent := _placed_on_silence(slots, heard))
+    slots = [x._replace(span=None) if x.sentence in silent else x for x in slots]
     unread -= find_misheard(slots, heard)  # They take their speech as unspelled parts do.
     spans = iter(fill_slots([x for x in slots if x.sentence not in unread], heard, len(logits)))
     return [
         None if index in unread else _join([[next(spans) for _ in word] for word in words])
         for index, words in enumerate(parts)
     ]
+
+
+def _placed_on_silence(slots: list[Slot], heard: Heard) -> set[int]:
+    """Sentences of a letter or two, which cost less to force in than to pass over."""
+    silent = set()
+    for sentence, group in itertools.groupby(slots, lambda slot: slot.sentence):
+        spans = [slot.span for slot in group]
+        if all(spans):
+            start, end, frames, probability = join_spans(list(filter(None, spans)))
+            is_unlikely = probability < _LEAST_CONFIDENCE * frames
+            if is_unlikely and not np.any((heard.starts < end) & (heard.ends > start)):
+                silent.add(sentence)
+    return silent
 
 
 def _join(words: list[list[Span | None]]) -> list[Span] | None:

@@ -90,6 +90,12 @@ def test_a_sentence_takes_no_words_from_far_back_in_a_preamble():
     assert segment.start >= times[2][0][0] - 5
 
 
+def test_an_unread_letter_is_not_placed_on_silence():
+    logits, times = speak(LETTERS, "CALL ME LATER", "GOOD NIGHT")
+    segments = align_text(logits, ["Call me later.", "I.", "Good night."], LETTERS)
+    assert times_of(segments) == [times[0], [], times[1]]
+
+
 def test_a_slowly_read_list_is_kept():
     logits, times = speak(LETTERS, "RED", "BLUE", "TAN", "GREY", "PINK")
     assert times_of(align_text(logits, ["Red, blue, tan, grey, pink."], LETTERS)) == [
