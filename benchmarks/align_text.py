@@ -146,4 +146,4 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     print_machine()
     for table in parser.parse_args().tables:
-        tables[table](range(200, 205))  # Orders that the costs were not chosen on.
+        tables[table](range(200, 205))
