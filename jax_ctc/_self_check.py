@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jax_ctc._lm.beam_search import beam_search
 from jax_ctc._lm.beam_stream import BeamState, beam_search_step
+from jax_ctc._lm.hotwords import Hotwords
 from jax_ctc._ops.edit_distance import edit_distance
 from jax_ctc._ops.forced_align import forced_align
 from jax_ctc._ops.graph import Graph
@@ -18,8 +19,10 @@ from jax_ctc._ops.graph_loss import graph_loss
 from jax_ctc._ops.greedy_decode import greedy_decode
 from jax_ctc._ops.linear_loss import linear_ctc_loss
 from jax_ctc._ops.loss import ctc_loss, ctc_posteriors
+from jax_ctc._ops.prefix_scorer import PrefixScorer
 from jax_ctc._ops.sequence_conv import sequence_conv
 from jax_ctc._results import Alignment, Hypotheses
+from jax_ctc._text.vocabulary import Vocabulary
 
 # Enough labels and frames that a GPU divides them between blocks and chunks.
 _FRAMES, _COUNT = 450, 150
@@ -77,6 +80,22 @@ def _stream() -> None:
     _check_decoded(beam_search_step(state, _CERTAIN[1:], finish=True)[1])
 
 
+def _hotwords() -> None:
+    """They run the code that scores a language model, which would need the `text` extra."""
+    vocabulary = Vocabulary("-|ackt")
+    logits = 9 * np.eye(len(vocabulary), dtype=np.float32)[vocabulary.encode("cat")]
+    logits[0, vocabulary.encode("k")] = 7
+    result = beam_search(logits, hotwords=Hotwords.from_phrases(["kat"], vocabulary))
+    assert_array_equal(vocabulary.decode(result), ["kat"])
+
+
+def _prefix_scores() -> None:
+    """Of nine equal paths, three read "1", none starts "1 1", and one reads "1 2"."""
+    scorer = PrefixScorer.start(np.zeros((2, 3), np.float32), beam_width=1)
+    scores = scorer.extend(np.array([0]), np.array([1])).score()
+    assert_allclose(9 * np.exp(scores), [[3, 0, 1]], atol=1e-4)
+
+
 def _graph_loss() -> None:
     logits = np.zeros((_FRAMES, _FEW_CLASSES), np.float32)
     loss, gradient = jax.value_and_grad(graph_loss)(logits, Graph.from_labels(_LABELS))
@@ -107,6 +126,8 @@ CHECKS: dict[str, Callable[[], None]] = {
     "greedy_decode": lambda: _check_decoded(greedy_decode(_CERTAIN)),
     "beam_search": lambda: _check_decoded(beam_search(_CERTAIN)),
     "beam_search_step": _stream,
+    "Hotwords": _hotwords,
+    "PrefixScorer": _prefix_scores,
     "graph_loss": _graph_loss,
     "graph_decode": _graph_decode,
     "edit_distance": _edits,

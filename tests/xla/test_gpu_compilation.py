@@ -1,9 +1,11 @@
 """Compiles for GPUs with XLA's CUDA plugin, which needs no GPU, and reads the programs it made."""
 
+import functools
 import math
 import os
 import re
 import runpy
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import pytest
+from beam_oracle import arpa_text, random_ngrams
 from jax.experimental import topologies
 
 import jax_ctc
@@ -39,6 +42,23 @@ def stepped(logits, _):
     return jax_ctc.beam_search_step(jax_ctc.BeamState.start(len(logits)), logits)
 
 
+@functools.cache
+def text_models():
+    vocabulary = jax_ctc.Vocabulary([*"-|abcd", *(chr(0x410 + n) for n in range(V - 6))])
+    with tempfile.TemporaryDirectory() as folder, jax.ensure_compile_time_eval():
+        arpa = Path(folder, "model.arpa")
+        arpa.write_text(arpa_text(random_ngrams(0, ["ab", "c", "da"], 2)))
+        return {
+            "lm": jax_ctc.NgramModel.from_arpa(arpa, vocabulary),
+            "hotwords": jax_ctc.Hotwords.from_phrases(["ab"], vocabulary),
+        }
+
+
+def prefix_scores(logits, labels):
+    scorer = jax_ctc.PrefixScorer.start(logits, beam_width=4)
+    return scorer.extend(labels[:, :4] % 4, labels[:, :4]).score(labels[:, :4, None])
+
+
 def flawed_loss(logits, labels):
     return jax_ctc.graph_loss(logits, jax_ctc.LabelGraph.from_labels(labels, bypass_weight=-2.0))
 
@@ -50,10 +70,18 @@ def decoded_in_one_graph(logits, _):
 BOTH_PASSES = {"loss_forward", "loss_backward"}
 CASES = {
     "ctc_loss": Case(jax_ctc.ctc_loss, {"loss"}, BOTH_PASSES),
+    "delay_penalty": Case(
+        functools.partial(jax_ctc.ctc_loss, delay_penalty=0.01), {"loss"}, BOTH_PASSES
+    ),
     "ctc_posteriors": Case(jax_ctc.ctc_posteriors, BOTH_PASSES, BOTH_PASSES, plain_gradient=True),
     "linear_ctc_loss": Case(projected_loss, {"loss"}, BOTH_PASSES),
     "forced_align": Case(jax_ctc.forced_align, {"forced_align"}),
     "beam_search": Case(lambda logits, _: jax_ctc.beam_search(logits), {"beam_search"}),
+    "beam_search with models": Case(
+        lambda logits, _: jax_ctc.beam_search(logits, **text_models()), {"beam_search"}
+    ),
+    "lm.score": Case(lambda _, labels: text_models()["lm"].score(labels), {"lm_score"}),
+    "PrefixScorer": Case(prefix_scores, set()),
     "beam_search_step": Case(stepped, {"beam_search_step"}),
     "greedy_decode": Case(lambda logits, _: jax_ctc.greedy_decode(logits), {"greedy_decode"}),
     "edit_distance": Case(
