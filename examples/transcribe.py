@@ -1,10 +1,11 @@
 """Audio files in, timed text out, with a Hugging Face CTC model and an optional language model.
 
-pip install torch transformers soundfile soxr
+pip install ".[text]" torch transformers soundfile soxr
 python examples/transcribe.py talk.wav interview.flac --lm model.arpa.gz --words
 """
 
 import argparse
+import contextlib
 import os
 
 import numpy as np
@@ -62,6 +63,15 @@ def check_audio(parser, path):
         parser.error(f"cannot read {path}: {error}")
 
 
+def as_the_model_writes(phrase, vocabulary):
+    """Many models have only capitals, or only small letters."""
+    for spelling in (phrase, phrase.upper(), phrase.lower()):
+        with contextlib.suppress(ValueError):
+            vocabulary.encode(spelling)
+            return spelling
+    raise ValueError(f"the model has no tokens to spell the hotword {phrase!r}")
+
+
 def lines(words):
     """Groups words as subtitles do."""
     line = []
@@ -81,7 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs="+", help="WAV, FLAC, Ogg or MP3, at any sampling rate")
     parser.add_argument("--model", default="facebook/wav2vec2-base-960h", help="a name or a folder")
-    parser.add_argument("--lm", help="an ARPA file")
+    parser.add_argument("--lm", help="an ARPA file; needs jax_ctc's `text` extra")
     parser.add_argument("--hotwords", nargs="+", default=[], help="phrases to favour")
     parser.add_argument("--words", action="store_true", help="print a line for each word")
     arguments = parser.parse_args()
@@ -90,12 +100,15 @@ def main():
 
     model = AcousticModel(arguments.model)
     vocabulary = model.vocabulary
-    decoder = jax_ctc.Decoder(
-        vocabulary,
-        lm=jax_ctc.NgramModel.from_arpa(arguments.lm, vocabulary) if arguments.lm else None,
-        hotwords=arguments.hotwords,
-        seconds_per_frame=1 / model.frames_per_second,
-    )
+    try:
+        decoder = jax_ctc.Decoder(
+            vocabulary,
+            lm=jax_ctc.NgramModel.from_arpa(arguments.lm, vocabulary) if arguments.lm else None,
+            hotwords=[as_the_model_writes(phrase, vocabulary) for phrase in arguments.hotwords],
+            seconds_per_frame=1 / model.frames_per_second,
+        )
+    except (ModuleNotFoundError, OSError, ValueError) as error:
+        parser.error(str(error))
     space = " " if vocabulary.word_delimiter else ""
     for path in arguments.files:
         stream = decoder.stream()

@@ -29,11 +29,11 @@ def test_a_long_file_gives_timed_words(name, channels, codec, tmp_path, monkeypa
     noise = np.random.default_rng(0).uniform(-1, 1, (24 * 8000, channels))
     soundfile.write(audio, noise, 8000, codec)
 
-    def run(path):
-        monkeypatch.setattr("sys.argv", ["transcribe", path, "--model", str(tmp_path), "--words"])
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["transcribe", *arguments, "--model", str(tmp_path)])
         runpy.run_path(str(EXAMPLE), run_name="__main__")
 
-    run(audio)
+    run(audio, "--words", "--hotwords", "Abba")  # The model has only capitals.
     heading, *lines = capsys.readouterr().out.splitlines()
     starts, ends, words = zip(*map(str.split, lines), strict=True)
     times = np.float64([starts, ends]).T.ravel()
@@ -41,6 +41,11 @@ def test_a_long_file_gives_timed_words(name, channels, codec, tmp_path, monkeypa
     assert set("".join(words)) == {"A", "B"}
     assert (np.diff(times) >= 0).all()
     assert 23.5 < times[-1] <= 24.1  # The windows' frames neither overlap nor leave a gap.
-    with pytest.raises(SystemExit):
-        run(str(tmp_path / "vocab.json"))
-    assert "cannot read" in capsys.readouterr().err
+    for arguments, cause in [
+        ([str(tmp_path / "vocab.json")], "cannot read"),
+        ([audio, "--hotwords", "cab"], "spell the hotword 'cab'"),
+        ([audio, "--lm", "missing.arpa"], "missing.arpa"),
+    ]:
+        with pytest.raises(SystemExit):
+            run(*arguments)
+        assert cause in capsys.readouterr().err.splitlines()[-1]
