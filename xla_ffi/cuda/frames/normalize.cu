@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(FrameTeam::kMostThreads)
   const Storage* const frame = logits.Frame<Storage>(team.clip, team.t);
   const int classes = counts ? logits.classes : 0;
   // An unaligned pack reads on into the next one, which must be within the frame.
-  const int packs = Max(classes / kSize - !kAligned, 0);
+  const int packs = Max(classes / kSize - (kAligned ? 0 : 1), 0);
 
   Summary<Real> summary;
   for (int first = team.rank; first < packs; first += kPacksInFlight * team.size) {

@@ -40,7 +40,8 @@ class FrameTeam {
   // The last block's spare teams repeat the last frame, since a warp's shuffles need every lane.
   JAX_CTC_DEVICE FrameTeam(const Logits& logits, int size)
       : size(size), rank(threadIdx.x & (size - 1)) {
-    const int64_t place = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> __popc(size - 1);
+    const int log2_size = __popc(size - 1);
+    const int64_t place = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> log2_size;
     is_spare = place >= logits.clips * logits.frames;
     frame = Min(place, logits.clips * logits.frames - 1);
     clip = frame / logits.frames;

@@ -11,10 +11,10 @@ const Buffer kTileEdges =
 const std::array kLossWorkspace = {kFrameStats, kLabelLogits, kTileEdges};
 const std::array kForwardWorkspace = {kTileEdges};
 
-const Size kSlotsPerRow = NumbersSlots(kClasses) * Min(kClasses, kLabelWidth + 1);
+const Size kSlotsPerRow = HasManyClasses(kClasses) * Min(kClasses, kLabelWidth + 1);
 const std::array kBackwardWorkspace = {
     PerClip("class groups",
-            NumbersSlots(kClasses) * ClassGroupsPerClip(kClasses) * sizeof(ClassGroup)),
+            HasManyClasses(kClasses) * ClassGroupsPerClip(kClasses) * sizeof(ClassGroup)),
     PerRow("slots", kSlotsPerRow * sizeof(Slot)),
     PerRow("slot gradients", kFrames * kSlotsPerRow * kRealBytes)};
 

@@ -43,7 +43,7 @@ struct LossSpace {
 
 // 1 if occupancy is summed only for the classes in use, or 0 if each class has its own slot.
 template <class Count>
-JAX_CTC_INLINE Count NumbersSlots(Count classes) {
+JAX_CTC_INLINE Count HasManyClasses(Count classes) {
   return Min(classes / (kFewClasses + 1), Count{1});
 }
 

@@ -54,7 +54,8 @@ JAX_CTC_DEVICE Wide<Real> SweepTile(const LossProblem& problem, const LossSpace&
                                     bool reversed, int tile) {
   const int warp =
       FromLane(Warp(), 0);  // Which tells the compiler that branches on it never diverge.
-  const auto left_edge = Shared<SweepShared<Real>>()->edges[warp], right_edge = left_edge + 2;
+  auto& edges_by_warp = Shared<SweepShared<Real>>()->edges;
+  const auto left_edge = edges_by_warp[warp], right_edge = edges_by_warp[warp + 1];
   const int64_t clip = row / problem.labels.rows_per_clip;
   const int length = problem.logits.Length(clip), labels = problem.labels.lengths[row];
   const int chunks = CeilDiv(length, kChunkFrames);

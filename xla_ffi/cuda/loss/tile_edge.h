@@ -45,6 +45,7 @@ class TileEdges {
         frames_(problem.Chunks() * kChunkFrames) {}
 
   // Tiles go to blocks in the order that they start, so a block only waits for one that is running.
+  // The counter starts at the fill pattern.
   JAX_CTC_DEVICE int ClaimTile() const {
     return atomicAdd(reinterpret_cast<uint32_t*>(first_), 1u) - static_cast<uint32_t>(kUnwritten);
   }
