@@ -4,7 +4,7 @@ project(jax_ctc LANGUAGES CXX)
 set(JAX_CTC_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for where that works")
 set(JAX_CTC_CUDA_ARCHITECTURES "" CACHE STRING "80;90, native or all. Empty: native if possible")
 option(JAX_CTC_SANITIZE "Test build: AddressSanitizer and UBSan" OFF)
-option(JAX_CTC_EMULATE_AVX512 "Test build: run the AVX-512 kernels' code on AVX2" OFF)
+option(JAX_CTC_EMULATE_AVX512 "Test build: only the AVX-512 kernels' code, run on AVX2" OFF)
 option(JAX_CTC_STAND_IN "Test build: also compile the CUDA kernels for the host" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

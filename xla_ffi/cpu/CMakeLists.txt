@@ -11,17 +11,19 @@ function(add_isa name enumerator)
   target_link_libraries(cpu PRIVATE ${name})
 endfunction()
 
+set(avx2_flags -mavx2 -mfma -mf16c)
+if(JAX_CTC_EMULATE_AVX512)
+  # Alone, since each instruction set takes a minute to compile under the sanitizers.
+  add_isa(avx512 kAvx512 ${avx2_flags})
+  target_compile_definitions(cpu PRIVATE JAX_CTC_EMULATE_AVX512)
+  return()
+endif()
+
 # Narrowest first. The linker keeps the first copy of a standard-library function, which every
 # caller's processor can then run.
 add_isa(baseline kBaseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2_flags -mavx2 -mfma -mf16c)
   add_isa(avx2 kAvx2 ${avx2_flags})
-  if(JAX_CTC_EMULATE_AVX512)
-    add_isa(avx512 kAvx512 ${avx2_flags})
-    target_compile_definitions(cpu PRIVATE JAX_CTC_EMULATE_AVX512)
-  else()
-    add_isa(avx512 kAvx512 ${avx2_flags} -mavx512f -mavx512vl -mavx512bw -mavx512dq
-            -mprefer-vector-width=512)
-  endif()
+  add_isa(avx512 kAvx512 ${avx2_flags} -mavx512f -mavx512vl -mavx512bw -mavx512dq
+          -mprefer-vector-width=512)
 endif()

@@ -33,6 +33,9 @@ std::vector<std::string> SupportedIsas() {
 Isa ActiveIsa() { return Active(); }
 
 void UseIsa(const std::string& name) {
+#ifdef JAX_CTC_EMULATE_AVX512
+  if (name != "avx512") throw std::invalid_argument("this test build has only avx512 kernels");
+#endif
   const std::vector<std::string> supported = SupportedIsas();
   const auto found = std::find(supported.begin(), supported.end(), name);
   if (found == supported.end()) throw std::invalid_argument("this processor cannot run " + name);

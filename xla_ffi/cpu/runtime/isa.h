@@ -19,7 +19,9 @@ Isa ActiveIsa();
 // For tests and benchmarks. Checkpoints made under one instruction set are not valid under another.
 void UseIsa(const std::string& name);
 
-#ifdef __x86_64__
+#if defined(JAX_CTC_EMULATE_AVX512)  // A test build, which has no other kernels.
+#define JAX_CTC_DISPATCH(Kernel) (&Kernel<Isa::kAvx512>)
+#elif defined(__x86_64__)
 #define JAX_CTC_DISPATCH(Kernel)                       \
   (ActiveIsa() == Isa::kAvx512 ? &Kernel<Isa::kAvx512> \
    : ActiveIsa() == Isa::kAvx2 ? &Kernel<Isa::kAvx2>   \
