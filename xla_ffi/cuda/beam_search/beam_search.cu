@@ -56,7 +56,7 @@ JAX_CTC_DEVICE double Normalizer(const BeamRow& row, const BeamFrameStats* stats
   for (int32_t t = threadIdx.x * kRun; t < row.Frames(); t += blockDim.x * kRun) {
     sum += SumBestLogScores(stats + t, Min(kRun, row.Frames() - t), true);
   }
-  return ReduceBlock(sum, [](double a, double b) { return a + b; }, Shared<double>());
+  return SumBlock(sum, Shared<double>());
 }
 
 // A block for each row. Latency limits it, not occupancy: without the 1, ptxas spills registers.

@@ -9,14 +9,9 @@ constexpr int kMaxThreads = 1024;
 // The sum of the frames' best log-scores, in every thread.
 template <class Real>
 JAX_CTC_DEVICE double PathScore(const FrameStats<Real>* stats, int frames, bool normalize) {
-  constexpr int kRun = 4;
-  double score = 0;
-  for (int t = threadIdx.x * kRun; t < frames; t += blockDim.x * kRun) {
-    const int count = Min(kRun, frames - t);
-    score += SumBestLogScores(stats + t, count, normalize);
-    for (int i = 0; i < count; ++i) {
-      if (stats[t + i].others == -1) score -= kInfinity<double>;  // All its logits are -inf.
-    }
+  double score = SumAllBestLogScores(stats, frames, normalize, threadIdx.x, blockDim.x);
+  for (int t = threadIdx.x; t < frames; t += blockDim.x) {
+    if (stats[t].others == -1) score -= kInfinity<double>;  // All its logits are -inf.
   }
   return SumBlock(score, Shared<double>());
 }
