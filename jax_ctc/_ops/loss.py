@@ -37,30 +37,35 @@ def ctc_loss(
 ) -> Array:
     """The connectionist temporal classification loss of each row (Graves et al., 2006).
 
-    This is minus the log of the summed probability of every alignment of the labels to the frames.
-    Whatever lies past the lengths has no effect and gets a zero gradient. A row with no alignment
-    has loss `+inf` and a zero gradient. NaN or `+inf` in an unpadded frame makes the row's loss
-    NaN, and its gradient too unless that loss is masked out, as by `jnp.where`.
+    The loss is `-log p(labels | logits)`, where the probability is summed over every alignment of
+    the labels to the frames. See docs/loss.md for recipes, and docs/behaviour.md for edge cases.
+
+    Padding has no effect and gets a zero gradient. A row with no valid alignment, such as one with
+    more labels than frames, has loss `+inf` and a zero gradient. NaN or `+inf` in an unpadded frame
+    makes the row's loss NaN. That row's gradient is then NaN too, unless you mask its loss out, for
+    example with `jnp.where`.
 
     Args:
         logits: `[..., T, V]` scores in float16, bfloat16, float32 or float64. Batch axes of size 1
             broadcast without a copy, so `logits[:, None]` scores an n-best list.
-        labels: `[..., U]` classes, none of them the blank. Of a decoder's result, the best
-            hypothesis counts, unless `logits` has an axis for them all.
+        labels: `[..., U]` classes, none of them the blank. It may also be a decoder's `Hypotheses`.
+            Only each clip's best hypothesis is then scored, unless you pass `logits[:, None]`.
         logit_lengths: `[...]` frames in each row of `logits`. None means all of them.
         label_lengths: `[...]` labels in each row. None drops trailing negative entries, such as -1
             or -100; any other padding needs lengths.
         blank_id: The blank's class. A negative one counts from the end.
-        normalize: Whether to apply log-softmax. If not, the scores are used as given and the
-            gradient is minus the posteriors.
+        normalize: Whether to apply log-softmax to the logits. If False, they are used as given, and
+            the gradient is minus `ctc_posteriors`.
         merge_repeated: Whether a label may last several frames. If not, each takes exactly one.
         zero_infinity: Whether a row with no alignment has loss 0 instead of `+inf`.
-        delay_penalty: Makes a streaming model emit sooner (Yao et al., 2023). An alignment gains
-            `delay_penalty * ((frames - 1) / 2 - t)` for each label whose first frame is `t`, so
-            the loss can be negative. One number or one for each row, which may be traced but not
-            differentiated. Times the row's frames and labels, it must stay under about 1e6.
-        backend: `"native"` runs the C++ or CUDA kernels or says why it cannot. `"jax"` is plain
-            JAX, which runs anywhere and supports `jax.jvp`. `"auto"` is native where it can be.
+        delay_penalty: Trains a streaming model to emit labels sooner (Yao et al., 2023). For each
+            label that starts at frame `t`, an alignment's log-probability gains
+            `delay_penalty * ((logit_length - 1) / 2 - t)`, so the loss can be negative. Pass one
+            number, or one for each row. It may be traced, but not differentiated.
+            `abs(delay_penalty) * logit_length * label_length` must stay under about 1e6.
+        backend: `"native"` runs the C++ or CUDA kernels, and raises an error if the device has
+            none. `"jax"` runs plain JAX, which works on any device and supports `jax.jvp`. `"auto"`
+            uses the kernels if the device has them, and plain JAX otherwise.
 
     Returns:
         `[...]` losses in float32, or in float64 for float64 logits.
@@ -68,7 +73,8 @@ def ctc_loss(
     Raises:
         TypeError: If a dtype is wrong, or a mask is passed as lengths.
         ValueError: If shapes do not match, or a concrete label, length or penalty is out of range.
-            Traced ones give a NaN loss instead, and the same message under `debug_checks`.
+            Under `jit`, such a value gives its row a NaN loss instead, and `debug_checks` can
+            report it.
 
     Example:
         >>> import jax.numpy as jnp
@@ -105,8 +111,8 @@ def ctc_posteriors(
     The arguments are those of `ctc_loss`. The result is differentiable.
 
     Returns:
-        `[..., T, V]` probabilities in the logits' dtype. They sum to 1 on each unpadded frame,
-        and are 0 on padding and in rows with no alignment. A row whose loss is NaN is NaN.
+        `[..., T, V]` probabilities in the logits' dtype. They sum to 1 on each unpadded frame. They
+        are 0 on padding and in rows with no alignment, and NaN in rows whose loss is NaN.
 
     Example:
         >>> import jax.numpy as jnp

@@ -43,10 +43,15 @@ def packed_ctc_loss(
 ) -> Array:
     """`ctc_loss` of each segment, in rows that hold several clips end to end.
 
-    Ids count from 1 in each row, and may come in any order. The id 0 marks padding, which may lie
-    anywhere outside the segments, has no effect, and gets a zero gradient. An id that is out of
-    range, or whose places are not adjacent, makes its whole row invalid. Nothing else in a segment
-    affects another. The options not listed here are those of `ctc_loss`.
+    A segment is one clip's frames and labels, which share a segment id. In each row, ids run from 1
+    to `num_segments`, in any order. The id 0 marks padding, which may lie before, between or after
+    the segments. Padding has no effect, and gets a zero gradient.
+
+    Each segment must be contiguous. An id that is out of range, or that comes back after another as
+    in `[1, 2, 1]`, makes its whole row invalid. Apart from that, segments are independent: a NaN
+    frame or a bad label affects only its own segment.
+
+    The options that are not listed here are those of `ctc_loss`. See docs/loss.md#packed-rows.
 
     Args:
         logits: `[..., T, V]` scores in float16, bfloat16, float32 or float64.
@@ -54,9 +59,11 @@ def packed_ctc_loss(
         logit_segment_ids: `[..., T]`: the segment of each frame.
         label_segment_ids: `[..., U]`: the segment of each label.
         num_segments: The most segments that a row may have. Static under `jit`.
-        max_label_length: A static bound on any one segment's labels, which only saves memory. A
-            longer segment is invalid. Without a bound, each has room for all U.
-        delay_penalty: One number, or `[..., num_segments]`. Frames count from the segment's start.
+        max_label_length: The most labels that one segment may have. Static under `jit`. Giving it
+            saves memory, since otherwise each segment gets room for all U labels. A segment with
+            more labels than this is invalid.
+        delay_penalty: One number, or `[..., num_segments]`. Each segment's frames are numbered from
+            its own start.
 
     Returns:
         `[..., num_segments]` losses in float32, or in float64 for float64 logits. Entry `s - 1` is
@@ -64,8 +71,8 @@ def packed_ctc_loss(
 
     Raises:
         TypeError: If a dtype is wrong.
-        ValueError: If shapes do not match, or a concrete id, label or penalty is invalid. Traced
-            ones give NaN losses instead, and the same message under `debug_checks`.
+        ValueError: If shapes do not match, or a concrete id, label or penalty is invalid. Under
+            `jit`, such a value gives NaN losses instead, and `debug_checks` can report it.
 
     Example:
         >>> import jax.numpy as jnp
