@@ -1,0 +1,106 @@
+"""Draws every table of figures in the manual, the README's headline and its chart, from results/.
+
+A page asks for a block with `<!-- figures: NAME -->`, and ends it with `<!-- end -->`. NAME is
+that of a result, such as `loss.short`, and may be followed by a colon and the columns to show,
+separated by semicolons. Two other names are `headline`, and `sources`, which says where the page's
+tables were measured.
+"""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from benchmarks.figures import Result, markdown_header, markdown_row
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+CHART = ROOT / "docs" / "benchmarks" / "loss.png"
+BLOCK = re.compile(
+    r"^(?P<opening><!-- figures: (?P<name>[\w.]+)(?:: (?P<columns>[^\n]*))? -->\n).*?<!-- end -->",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+def columns_of(block: re.Match[str]) -> list[str]:
+    if block["columns"]:
+        return block["columns"].split("; ")
+    rows = Result.load(block["name"]).rows.values()
+    return list(dict.fromkeys(column for row in rows for column in row))
+
+
+def table_blocks(page: str) -> list[re.Match[str]]:
+    return [x for x in BLOCK.finditer(page) if x["name"] not in ("headline", "sources")]
+
+
+def draw_table(block: re.Match[str]) -> str:
+    result, columns = Result.load(block["name"]), columns_of(block)
+    rows = (markdown_row([name, *map(row.get, columns)]) for name, row in result.rows.items())
+    return "\n".join([markdown_header([result.heading, *columns]), *rows])
+
+
+def draw_sources(page: str) -> str:
+    """One sentence for each benchmark on the page, and more if its tables differ in machine."""
+    groups = defaultdict(list)
+    for block in table_blocks(page):
+        result = Result.load(block["name"])
+        groups[block["name"].partition(".")[0], result.machine].append(result)
+    lines = []
+    for (benchmark, machine), results in groups.items():
+        dates = " and ".join(sorted({result.date for result in results}))
+        versions = dict.fromkeys(" ".join(pair) for x in results for pair in x.versions.items())
+        command = f"`python -m benchmarks {benchmark}`"
+        lines.append(f"- {command} ran on {machine} on {dates}, with {', '.join(versions)}.")
+    return "\n".join(lines)
+
+
+def draw_headline() -> str:
+    return ""
+
+
+def redrawn(page: str) -> str:
+    def draw(block: re.Match[str]) -> str:
+        if block["name"] == "headline":
+            body = draw_headline()
+        elif block["name"] == "sources":
+            body = draw_sources(page)
+        else:
+            body = draw_table(block)
+        return f"{block['opening']}\n{body}\n\n<!-- end -->"
+
+    return BLOCK.sub(draw, page)
+
+
+def chart_data() -> dict[str, dict[str, float]]:
+    """By peer and then by workload, our speed-up."""
+    rows: Any = Result.load("loss.workloads").rows
+    return {
+        peer: {name: round(row[peer].value / row["jax_ctc"].value, 1) for name, row in rows.items()}
+        for peer in ("optax", "PyTorch")
+    }
+
+
+def draw_chart() -> None:
+    import matplotlib.pyplot as plt
+
+    data = chart_data()
+    names = list(data["optax"])
+    figure, axes = plt.subplots(figsize=(8.5, 3.6), layout="constrained")
+    for offset, (peer, speed_ups) in zip((-0.2, 0.2), data.items(), strict=True):
+        places = [place + offset for place in range(len(names))]
+        bars = axes.bar(places, list(speed_ups.values()), 0.38, label=f"over {peer}")
+        axes.bar_label(bars, fmt="{:.0f}x", padding=2, size=9)
+    axes.set_xticks(range(len(names)), [name.replace("-", "-\n") for name in names])
+    machine = Result.load("loss.workloads").machine
+    axes.set(title=f"Speed-up of the loss and its gradient, on {machine}", yticks=[])
+    axes.margins(y=0.1)
+    axes.legend(frameon=False, loc="upper left")
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    # The picture carries its data, so that a test can tell whether it is current.
+    figure.savefig(CHART, dpi=110, metadata={"Description": str(data)})
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(redrawn(path.read_text("utf-8")), "utf-8")
+    draw_chart()
