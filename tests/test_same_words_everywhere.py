@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from beam_oracle import arpa_text
+from made_up_speech import speak
 
 import jax_ctc
 from jax_ctc import Decoder, Hypotheses, LabelGraph, NgramModel, Vocabulary
@@ -95,13 +96,6 @@ def random_text(kind, rng):
     return Sample(text, written, bare)
 
 
-def speak(vocabulary, text):
-    """Padded labels, and logits in which each takes one frame and a blank the next."""
-    labels = vocabulary.encode(text, width=WIDTH)
-    path = np.stack([labels.clip(0), np.zeros_like(labels)], 1).ravel()
-    return labels, 30 * np.eye(len(vocabulary), dtype=np.float32)[path]
-
-
 @pytest.mark.parametrize("name", KINDS)
 def test_every_feature_finds_the_same_words(name, tmp_path):
     kind, rng = KINDS[name], random.Random(name)
@@ -120,7 +114,9 @@ def test_every_feature_finds_the_same_words(name, tmp_path):
 
     for _ in range(25):
         text, written, bare = random_text(kind, rng)
-        labels, logits = speak(vocabulary, unicodedata.normalize(rng.choice(["NFC", "NFD"]), text))
+        said = unicodedata.normalize(rng.choice(["NFC", "NFD"]), text)
+        labels = vocabulary.encode(said, width=WIDTH)
+        logits = speak(vocabulary, labels, margin=30)
         frames = 2 * np.arange(WIDTH)
         words = vocabulary.words(Hypotheses(labels, None, 0.0, frames, frames + 1, np.ones(WIDTH)))
         assert [word.text for word in words] == written
@@ -182,7 +178,7 @@ def test_the_words_of_any_labels_agree(tokens, delimiter):
     assert vocabulary.word_error_rate(rows[::-1], rows) == int(edits) / (ids >= 0).sum()
     assert vocabulary.word_error_rate(rows, vocabulary.decode(rows)) == 0
     for row, row_ids in zip(rows, ids, strict=True):
-        logits = 30 * np.eye(len(vocabulary), dtype=np.float32)[np.stack([row, 0 * row], 1).ravel()]
+        logits = speak(vocabulary, row, margin=30)
         whole, stream = decoder.decode(logits), decoder.stream()
         assert len(whole.words) == (row_ids >= 0).sum()
         assert "".join(word.text for word in whole.words) == whole.text.replace(" ", "")

@@ -19,6 +19,7 @@ from beam_oracle import (
 from host_callback import search_backend
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_up_speech import speak
 from oracle import enumerate_labellings, log_softmax
 
 import jax_ctc
@@ -35,12 +36,6 @@ def search(kernels):
 
 def normal(seed, *shape, scale=2.0):
     return (scale * np.random.default_rng(seed).standard_normal(shape)).astype(np.float32)
-
-
-def spoken(vocabulary, text, margin=12.0):
-    """Logits of a confident model reading `text`: each label, then a blank."""
-    path = np.stack(np.broadcast_arrays(vocabulary.encode(text), vocabulary.blank_id), -1)
-    return margin * np.eye(len(vocabulary), dtype=np.float32)[path.ravel()]
 
 
 def assert_scores_every_labelling(result, logits, text_score=lambda _: 0, blank=0):
@@ -282,7 +277,7 @@ def test_unfinished_words_compete_fairly(search, tmp_path):
     """With one prefix in the beam, the model must act before the word ends."""
     vocabulary = Vocabulary("-|abcde")
     ngrams = {("<unk>",): (-4, 0), ("</s>",): (-1, 0), ("cab",): (-1, 0)}
-    logits = spoken(vocabulary, "dab bedded")
+    logits = speak(vocabulary, "dab bedded")
     logits[0, 4] = 11
     result = search(logits, beam_width=1, lm=load_model(tmp_path, ngrams, vocabulary))
     assert vocabulary.decode(result) == ["cab bedded"]
@@ -290,7 +285,7 @@ def test_unfinished_words_compete_fairly(search, tmp_path):
 
 def test_a_hotword_beyond_the_usual_threshold_wins(search):
     vocabulary = Vocabulary("-|abcde")
-    logits = spoken(vocabulary, "dab bed", margin=30)
+    logits = speak(vocabulary, "dab bed", margin=30)
     logits[0, 4] = 22.5
     hotwords = Hotwords.from_phrases(["cab bed"], vocabulary)
     assert vocabulary.decode(search(logits, beam_width=2, hotwords=hotwords)) == ["cab bed"]
@@ -300,7 +295,7 @@ def test_old_doubts_do_not_crowd_out_new_ones(search, tmp_path):
     """Two near ties would fill a beam of 4, and "b" must stay in it until the word after it."""
     vocabulary = Vocabulary("-|abcd")
     ngrams = {(word,): (-1, 0) for word in ["<unk>", "</s>", *"abcd"]} | {("a", "c"): (-9, 0)}
-    logits = spoken(vocabulary, "a d a d a c", margin=20)
+    logits = speak(vocabulary, "a d a d a c", margin=20)
     logits[[0, 8, 16], 3] = 19.99, 19.98, 19
     options = {"beam_width": 4, "lm": load_model(tmp_path, ngrams, vocabulary, unit="word")}
     assert vocabulary.decode(search(logits, **options)) == ["a d a d b c"]
@@ -340,7 +335,7 @@ def test_a_forbidden_word_does_not_cost_the_others(search, tmp_path, thresholds)
     vocabulary = Vocabulary("-|abcde")
     ngrams = {(word,): (-1, 0) for word in ["<unk>", "</s>", "bad", "decade"]}
     options = {"lm": load_model(tmp_path, ngrams, vocabulary), "unknown_penalty": np.inf}
-    logits = np.stack([spoken(vocabulary, text, 40) for text in ("bad dec", "eee bad")])
+    logits = np.stack([speak(vocabulary, text, 40) for text in ("bad dec", "eee bad")])
     result = search(logits, beam_width=2, **options, **thresholds)
     assert vocabulary.decode(result) == [["bad"], ["bad"]]
     lone = jax.jit(lambda x: search(logits, beam_width=1, lm=options["lm"], unknown_penalty=x))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from beam_oracle import assert_same_list, listed, load_model, random_ngrams
 from host_callback import search_backend
+from made_up_speech import speak
 
 import jax_ctc
 from jax_ctc import Hotwords, Vocabulary
@@ -21,11 +22,9 @@ def search(kernels):
         yield functools.partial(jax_ctc.beam_search, backend=backend, beam_width=8)
 
 
-def spoken(text, **rivals):
+def with_rivals(text, **rivals):
     """16 frames. A rival such as `c=(0, 9)` is 9 nats behind the text's label 0."""
-    path = np.zeros(16, int)
-    path[: 2 * len(text) : 2] = VOCABULARY.encode(text)
-    logits = 60 * np.eye(7, dtype=np.float32)[path]
+    logits = speak(VOCABULARY, VOCABULARY.encode(text, width=8), margin=60)
     for letter, (place, deficit) in rivals.items():
         logits[2 * place, VOCABULARY.tokens.index(letter)] = 60 - deficit
     return logits
@@ -45,18 +44,18 @@ def test_a_heavy_hotword_decides_as_with_no_pruning(search, weight, rivals, expe
     hotwords = Hotwords.from_phrases({"cab": sign * weight}, VOCABULARY)
     for thresholds in {}, OFF:
         options = {"hotwords": hotwords, "hotword_bonus": sign * 4, **thresholds}
-        assert VOCABULARY.decode(search(spoken("dab", **rivals), **options)) == [expected]
+        assert VOCABULARY.decode(search(with_rivals("dab", **rivals), **options)) == [expected]
 
 
 def test_a_threshold_that_is_given_holds_for_hotwords_too(search):
     hotwords = Hotwords.from_phrases({"cab": 5}, VOCABULARY)
     for threshold in OFF:
-        result = search(spoken("dab", c=(0, 19)), hotwords=hotwords, **{threshold: 7.0})
+        result = search(with_rivals("dab", c=(0, 19)), hotwords=hotwords, **{threshold: 7.0})
         assert VOCABULARY.decode(result) == ["dab"]
 
 
 def test_a_list_of_texts_is_full_however_far_behind_the_rest_are(search):
-    logits = spoken("ab cd", e=(4, 25), d=(1, 30))
+    logits = with_rivals("ab cd", e=(4, 25), d=(1, 30))
     result = search(logits, num_hypotheses=4, vocabulary=VOCABULARY)
     assert VOCABULARY.decode(result) == ["ab cd", "ab ce", "ad cd", "ad ce"]
     np.testing.assert_allclose(result.scores, [0, -25, -30, -55], atol=1e-4)

@@ -13,9 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from beam_oracle import load_model, random_ngrams
-from decoder_inputs import LETTERS, VOCABULARIES, noisy, spoken
+from decoder_inputs import LETTERS, VOCABULARIES, spoken
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_up_speech import noisy
 
 import jax_ctc
 from jax_ctc import Decoder, NgramModel, Vocabulary

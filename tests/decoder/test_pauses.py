@@ -1,18 +1,18 @@
 """`Decoder(pause=...)`: what a silence closes, and that streams still equal `decode`."""
 
+import functools
 import itertools
 
 import numpy as np
 import pytest
-from decoder_inputs import LETTERS, VOCABULARIES, noisy, spoken
+from decoder_inputs import LETTERS, VOCABULARIES, spoken
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_up_speech import follow, noisy
 
 from jax_ctc import Decoder, NgramModel, Vocabulary
 
-
-def certain(vocabulary, path):
-    return 30 * np.eye(len(vocabulary), dtype=np.float32)[path]
+certain = functools.partial(follow, margin=30)
 
 
 @pytest.mark.parametrize("name", VOCABULARIES)

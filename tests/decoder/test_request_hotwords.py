@@ -8,7 +8,8 @@ import tracemalloc
 import numpy as np
 import pytest
 from beam_oracle import load_model, random_ngrams
-from decoder_inputs import LETTERS, noisy, spoken
+from decoder_inputs import LETTERS, spoken
+from made_up_speech import noisy
 
 from jax_ctc import Decoder, Hotwords, Vocabulary
 

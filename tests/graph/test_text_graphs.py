@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 from jax.sharding import AxisType
+from made_up_speech import follow, speak
 
 from jax_ctc import LabelGraph, Vocabulary, ctc_loss, graph_decode, graph_loss, greedy_decode
 
@@ -29,7 +30,7 @@ def weights_of_sequences(graph, vocabulary, most=4):
     paths = np.zeros((len(rows), 2 * most), int)
     for path, row in zip(paths, rows, strict=True):
         path[: 2 * len(row) : 2] = row
-    logits = 60 * np.eye(len(vocabulary), dtype=np.float32)[paths]
+    logits = follow(vocabulary, paths, margin=60)
     weights = np.exp(-np.asarray(graph_loss(logits, graph)))
     return [vocabulary.decode(np.int32(row)) for row in rows], weights
 
@@ -217,7 +218,7 @@ def test_a_graph_carries_its_vocabularys_blank():
 def test_phrases_amid_other_speech(name):
     vocabulary = VOCABULARIES[name]
     labels = vocabulary.encode("ab ab bb a bb ab" if name != "no delimiter" else "abbbab")
-    logits = 20.0 * np.eye(len(vocabulary))[np.stack([labels, 0 * labels], 1).ravel()]
+    logits = speak(vocabulary, labels, margin=20)
     best = graph_decode(logits, LabelGraph.from_phrases(["ab"], vocabulary, wildcard_weight=-3))
     assert vocabulary.decode(best) == ("ab ab ab" if name != "no delimiter" else "abab")
 
@@ -226,7 +227,7 @@ def test_phrases_amid_other_speech(name):
 def test_a_phrase_is_not_found_inside_a_word(name):
     vocabulary = VOCABULARIES[name]
     labels = vocabulary.encode("bab abb aab")
-    logits = 20.0 * np.eye(len(vocabulary))[np.stack([labels, 0 * labels], 1).ravel()]
+    logits = speak(vocabulary, labels, margin=20)
     best = graph_decode(logits, LabelGraph.from_phrases(["ab"], vocabulary, wildcard_weight=-3))
     assert vocabulary.decode(best) == ""
 
@@ -236,7 +237,7 @@ def test_a_phrase_is_not_found_inside_a_word(name):
 def test_keywords_among_pieces_in_a_sharded_batch(axis_type):
     vocabulary, devices = VOCABULARIES["pieces"], len(jax.devices())
     labels = vocabulary.encode(["ab ba ab", "aba ab a"] * devices, width=8).clip(0)
-    logits = 20 * np.eye(len(vocabulary), dtype=np.float32)[labels]
+    logits = follow(vocabulary, labels, margin=20)
     keywords = LabelGraph.from_phrases(["ab"], vocabulary, wildcard_weight=-3)
     with jax.set_mesh(jax.make_mesh((devices,), ("x",), (axis_type,))):
         best = jax.jit(graph_decode)(jax.device_put(logits, jax.P("x")), keywords)

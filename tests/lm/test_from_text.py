@@ -7,6 +7,7 @@ import unicodedata
 
 import numpy as np
 import pytest
+from made_up_speech import speak
 
 from jax_ctc import Decoder, NgramModel, Vocabulary
 
@@ -106,9 +107,7 @@ def test_the_words_are_those_that_decoding_looks_up(case):
     assert {word for (word,) in ngrams} == {"<unk>", "<s>", "</s>", *words.split()}
 
     # A class for each frame, and no choice: only an unknown word can make the penalty matter.
-    labels = vocabulary.encode(heard)
-    path = np.stack([labels, np.zeros_like(labels)], axis=1).ravel()
-    logits = np.where(np.eye(len(vocabulary))[path], 0, -np.inf).astype(np.float32)
+    logits = speak(vocabulary, heard, margin=np.inf)
     assert Decoder(vocabulary, lm=lm, unknown_penalty=np.inf).decode(logits).text == heard
 
 

@@ -15,6 +15,7 @@ import pytest
 from beam_oracle import arpa_text, random_ngrams, sentence_score
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up_speech import speak
 
 from jax_ctc import Decoder, Hotwords, NgramModel, Vocabulary, beam_search
 from jax_ctc._lm import arpa as _arpa
@@ -368,8 +369,7 @@ def test_other_marks_are_judged_by_the_words_around_them(load):
 )
 def test_hotwords_match_whole_characters(tokens, delimiter, phrases, text, count):
     vocabulary = Vocabulary(tokens, word_delimiter=delimiter)
-    path = np.stack([labels := vocabulary.encode(text), 0 * labels], -1).ravel()
-    logits = np.where(np.eye(len(vocabulary))[path], 0, -np.inf)
+    logits = speak(vocabulary, text, margin=np.inf)
     hotwords = Hotwords.from_phrases(phrases, vocabulary)
     result = beam_search(logits, hotwords=hotwords, hotword_bonus=1)
     np.testing.assert_allclose(result.scores, count, atol=1e-5)

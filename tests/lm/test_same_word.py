@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from beam_oracle import arpa_text, random_ngrams
 from host_callback import search_backend
+from made_up_speech import speak
 
 from jax_ctc import Hotwords, NgramModel, Vocabulary, beam_search, ctc_loss
 
@@ -28,8 +29,7 @@ def log10_score(tmp_path):
 
 
 def bonus(phrases, vocabulary, said):
-    path = [c for token in said for c in (vocabulary.tokens.index(token), vocabulary.blank_id)]
-    logits = np.where(np.eye(len(vocabulary))[path], 0, -np.inf)
+    logits = speak(vocabulary, [*map(vocabulary.tokens.index, said)], margin=np.inf)
     hotwords = Hotwords.from_phrases(phrases, vocabulary)
     return round(float(beam_search(logits, hotwords=hotwords, hotword_bonus=1).scores[0]), 3)
 

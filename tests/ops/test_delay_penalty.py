@@ -1,7 +1,6 @@
 """The delay penalty: its values, its limit, and what it does to a model."""
 
 import functools
-import itertools
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ import pytest
 from devices import four_devices
 from jax import P
 from jax.sharding import AxisType
+from paths import every_path
 from shapes import native_only
 
 import jax_ctc
@@ -37,15 +37,14 @@ def assert_right(batch, backend, **options):
 def enumerate_paths(logits, labels, penalty, merge):
     """The loss and the posteriors, straight from the definition."""
     log_probs = oracle.log_softmax(np.float64(logits))
-    frames, classes = logits.shape
+    frames = len(logits)
     total, occupancy = 0.0, np.zeros(logits.shape)
-    for path in itertools.product(range(classes), repeat=frames):
-        starts = [t for t, c in enumerate(path) if c and not (merge and t and path[t - 1] == c)]
-        if [path[t] for t in starts] == labels:
-            gain = penalty * sum((frames - 1) / 2 - t for t in starts)
-            weight = np.exp(log_probs[range(frames), path].sum() + gain)
+    for path in every_path(log_probs, merge=merge):
+        if list(path.labels) == labels:
+            gain = penalty * sum((frames - 1) / 2 - start for start, _ in path.spans)
+            weight = np.exp(path.score + gain)
             total += weight
-            occupancy[range(frames), path] += weight
+            occupancy[range(frames), path.classes] += weight
     return -np.log(total), occupancy / total
 
 

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from oracle import log_softmax, random_batch
+from paths import best_paths
 
 from jax_ctc import Alignment, ctc_loss, forced_align
 
@@ -48,13 +49,13 @@ def test_matches_enumerated_paths_and_their_earliest_tie(backend, merge):
     rng = np.random.default_rng(0)
     for logits in (rng.standard_normal((5, 3)), rng.integers(0, 2, (5, 3)), np.zeros((5, 3))):
         logits = logits.astype(np.float32)
-        best = align_oracle.enumerate_best_paths(logits.astype(np.float64), merge=merge)
+        best = best_paths(logits, merge=merge)
         labels = np.array([[*row] + [-1] * (5 - len(row)) for row in best])
         actual = forced_align(
             logits[None], labels, normalize=False, merge_repeated=merge, backend=backend
         )
-        np.testing.assert_array_equal(actual.path, [path for path, _ in best.values()])
-        np.testing.assert_allclose(actual.scores, [score for _, score in best.values()], atol=1e-6)
+        np.testing.assert_array_equal(actual.path, [path.classes for path in best.values()])
+        np.testing.assert_allclose(actual.scores, [path.score for path in best.values()], atol=1e-6)
 
 
 def test_known_answers(backend, vectors):

@@ -1,28 +1,8 @@
-"""Independent answers for alignment: brute force, and the textbook Viterbi search in float64."""
-
-import itertools
+"""Independent answers for alignment: the textbook Viterbi search in float64."""
 
 import numpy as np
 from oracle import log_softmax
-
-
-def enumerate_best_paths(scores, blank=0, merge=True):
-    """Each labelling's best path and score, from all V ** T paths. Of ties, the earliest."""
-    frames, classes = scores.shape
-    best = {}
-    for path in itertools.product(range(classes), repeat=frames):
-        spans = label_spans(path, blank, merge)
-        labelling = tuple(path[start] for start, _ in spans)
-        rank = scores[range(frames), path].sum(), -np.sum(spans)
-        if labelling not in best or rank > best[labelling][0]:
-            best[labelling] = rank, path
-    return {labelling: (path, rank[0]) for labelling, (rank, path) in best.items()}
-
-
-def label_spans(path, blank=0, merge=True):
-    runs = [list(run) for _, run in itertools.groupby(path)] if merge else [[c] for c in path]
-    ends = itertools.accumulate(map(len, runs))
-    return [(end - len(run), end) for run, end in zip(runs, ends, strict=True) if run[0] != blank]
+from paths import label_spans
 
 
 def viterbi(scores, labels, blank=0, merge=True):

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 from oracle import log_softmax
+from paths import best_paths
 
 from jax_ctc import NgramModel
 
@@ -93,16 +94,13 @@ def textbook_search(
 def best_alignments(logits, blank=0):
     """{labels: [(start, end, confidence)]} of each labelling's best path, from all V ** T."""
     scores = log_softmax(np.asarray(logits, np.float64))
-    frames, classes = scores.shape
-    paths = itertools.product(range(classes), repeat=frames)
-    best = {}
-    for path in sorted(paths, key=lambda path: scores[range(frames), path].sum()):
-        runs = [(c, list(ts)) for c, ts in itertools.groupby(range(frames), path.__getitem__)]
-        runs = [(c, ts) for c, ts in runs if c != blank]
-        best[tuple(c for c, _ in runs)] = [
-            (ts[0], ts[-1] + 1, np.exp(scores[ts, c]).mean()) for c, ts in runs
+    return {
+        labels: [
+            (start, end, np.exp(scores[start:end, label]).mean())
+            for label, (start, end) in zip(labels, path.spans, strict=True)
         ]
-    return best
+        for labels, path in best_paths(scores, blank).items()
+    }
 
 
 def listed(result, row=()):

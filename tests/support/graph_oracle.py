@@ -1,11 +1,11 @@
 """Independent answers for label graphs, by listing every path through the graph and the frames."""
 
 import collections
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 from oracle import log_softmax
+from paths import every_path
 
 from jax_ctc import LabelGraph
 
@@ -56,11 +56,9 @@ def graph_paths(spec, most_labels):
 
 def _alignments(scores, blank):
     """Each sequence of columns, with its labels and its score. The last column is the wildcard."""
-    frames, columns = scores.shape
-    for path in itertools.product(range(columns), repeat=frames):
-        tokens = [c for c, _ in itertools.groupby(path) if c != blank]
-        labels = tuple(WILDCARD if c == columns - 1 else c for c in tokens)
-        yield list(path), labels, scores[range(frames), path].sum()
+    wildcard = scores.shape[1] - 1
+    for path in every_path(scores, blank):
+        yield path.classes, tuple(WILDCARD if c == wildcard else c for c in path.labels), path.score
 
 
 def loss_and_gradients(logits, spec, blank=0, normalize=True):

@@ -1,8 +1,7 @@
 """Independent answers: the textbook recursion on logarithms, and brute force."""
 
-import itertools
-
 import numpy as np
+from paths import every_path
 
 
 def log_softmax(logits):
@@ -72,15 +71,12 @@ def loss_and_gradient(
 
 def enumerate_labellings(logits, blank=0, merge=True):
     """Every labelling's probability and `[T, V]` joint occupancy, from all V ** T paths."""
-    probabilities = np.exp(log_softmax(np.asarray(logits, np.float64)))
-    frames, classes = probabilities.shape
-    totals = {}
-    for path in itertools.product(range(classes), repeat=frames):
-        tokens = [token for token, _ in itertools.groupby(path)] if merge else path
-        labelling = tuple(token for token in tokens if token != blank)
-        probability = probabilities[range(frames), path].prod()
-        total, occupancy = totals.get(labelling, (0.0, 0.0))
-        totals[labelling] = total + probability, occupancy + probability * np.eye(classes)[[*path]]
+    scores = log_softmax(np.asarray(logits, np.float64))
+    one_hot, totals = np.eye(scores.shape[1]), {}
+    for path in every_path(scores, blank, merge):
+        share = np.exp(path.score)
+        total, occupancy = totals.get(path.labels, (0.0, 0.0))
+        totals[path.labels] = total + share, occupancy + share * one_hot[path.classes]
     return totals
 
 

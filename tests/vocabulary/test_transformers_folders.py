@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from made_up_speech import speak
 
 from jax_ctc import LabelGraph, NgramModel, Vocabulary, graph_loss
 
@@ -63,7 +64,7 @@ def test_the_same_labels_and_text(tmp_path, tokens, options, text):
     assert (len(ours), ours.blank_id) == (len(theirs), theirs.pad_token_id)
     assert ours.encode(text).tolist() == theirs(text).input_ids
     assert ours.word_error_rate(ours.encode(text), text) == 0
-    logits = 30.0 * np.eye(len(ours))[[x for y in ours.encode(text) for x in (y, ours.blank_id)]]
+    logits = speak(ours, text, margin=30)
     assert abs(float(graph_loss(logits, LabelGraph.from_phrases([text], ours)))) < 1e-5
     spoken = [label for label, token in enumerate(ours.tokens) if token[0] not in "<["]
     for labels in np.random.default_rng(0).choice(spoken, (50, 6)):

@@ -127,6 +127,7 @@ except (jax.errors.JaxRuntimeError, ValueError) as error:
 
 @pytest.mark.slow
 def test_the_host_backend_does_not_wait_for_its_own_thread():
+    """On a CPU it calls the kernel directly. With a real callback, this program hangs."""
     code = """
 import jax_ctc
 jax.config.update("jax_num_cpu_devices", 2)
