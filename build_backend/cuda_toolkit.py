@@ -142,7 +142,8 @@ def _check(nvcc: str, request: Request, driver: Driver | None, major: int) -> No
         try:
             _run(nvcc, *flags, "-std=c++20", str(source), "-o", f"{folder}/probe")
         except Unusable as error:
-            raise Unusable(f"{error}\nCUDAHOSTCXX can name another C++ compiler for it.") from None
+            remedy = "To give nvcc another C++ compiler, set CUDAHOSTCXX."
+            raise Unusable(f"{error}\n{remedy}") from None
 
 
 def _major_version(nvcc: str) -> int:

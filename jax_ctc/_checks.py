@@ -31,8 +31,10 @@ _BACKENDS, _KERNEL_BACKENDS = get_args(Backend), get_args(KernelBackend)
 def debug_checks() -> Iterator[None]:
     """Within this context, `checkify` reports traced labels and lengths that are invalid.
 
-    It gives the message that concrete ones would raise. The checks are off otherwise, because their
-    mere presence slows every call of a jitted function and stops `jax.export`.
+    Under `jit`, a bad value cannot raise an error, and only makes its row NaN. With this context
+    and `checkify`, you get the message that the same value would raise outside `jit`. The checks
+    are off by default, because they slow every call of a jitted function even without `checkify`,
+    and make `jax.export` fail.
 
     Example:
         >>> import jax
@@ -270,8 +272,8 @@ def check_labels(
     if given.ndim != len(batch) + 1:
         raise ValueError(
             f"`labels` has shape {list(given.shape)}, but must have the {len(batch)} batch axes of "
-            f"`{owner}` and then one for the labels. Pad each row; concatenated labels go through "
-            f"`jax_ctc.compat`, and an n-best list needs `{owner}[:, None]`."
+            f"`{owner}` and then one for the labels. Pad the rows to one length. For concatenated "
+            f"labels, use `jax_ctc.compat`. For an n-best list, pass `{owner}[:, None]`."
         )
     if any(ours not in (1, theirs) for ours, theirs in zip(batch, given.shape, strict=False)):
         hint = _layout_hint(owner, logits_shape[:-1], given.shape[:-1])
@@ -293,8 +295,8 @@ def check_labels(
         reject(
             counted & (ids == blank),
             shown,
-            f"{found}, which is the blank. Padding with the blank needs `label_lengths` to leave "
-            "it out; otherwise check `blank_id`.",
+            f"{found}, which is the blank. If the rows are padded with the blank, pass "
+            "`label_lengths` that leave the padding out; otherwise check `blank_id`.",
         )
     return labels, lengths
 

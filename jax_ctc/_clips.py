@@ -31,7 +31,9 @@ def unpadded(logits: Any, logit_lengths: Any, name: str) -> np.ndarray | Iterabl
         raise TypeError(f"`{name}` is a {type(logits).__name__}; pass an array or a list of them.")
     if _lists_clips(logits):
         if logit_lengths is not None:
-            raise TypeError("`logit_lengths` is for a padded array; cut each clip of a list.")
+            raise TypeError(
+                "`logit_lengths` is for a padded array. In a list, cut each clip to its length."
+            )
         return list(logits) if isinstance(logits, np.ndarray) else logits
     array = _on_host(logits, name)
     if array.ndim not in (2, 3):
@@ -70,5 +72,7 @@ def _on_host(values: Any, name: str) -> np.ndarray:
         values = values.float() if "bfloat16" in str(values.dtype) else values
     values = _checks.as_array(values, name)
     if not _checks.is_concrete(values):
-        raise TypeError(f"`{name}` is traced, but this runs on the host. Call it outside `jit`.")
+        raise TypeError(
+            f"`{name}` is traced, but this function runs on the host. Call it outside `jit`."
+        )
     return np.asarray(values)

@@ -44,9 +44,10 @@ def exportable_dataclass(
 class Hypotheses(NamedTuple):
     """Decoded label rows, with the timing and confidence of each token.
 
-    `...` stands for the batch axes. Beam search follows them with an axis of hypotheses, best
-    first. Past a row's length, integer fields hold -1 and confidences hold 0, so `labels` go
-    straight into `ctc_loss`, `forced_align` or `edit_distance`.
+    `...` stands for the batch axes. The result of `beam_search` has one more axis after them, which
+    lists each clip's hypotheses, best first. Past a row's length, integer fields hold -1 and
+    confidences hold 0, so `labels` can be passed directly to `ctc_loss`, `forced_align` or
+    `edit_distance`.
 
     Attributes:
         labels: `[..., T]` decoded tokens, without blanks.
@@ -85,7 +86,7 @@ def labels_of(source: Any, batch_rank: int | None = None) -> Any:
 
 @exportable
 class Alignment(NamedTuple):
-    """The most probable way to spread known labels over the frames.
+    """The result of `forced_align`: the most probable path that spells the given labels.
 
     `...` stands for the batch axes. Past a row's frames or labels, integer fields hold -1 and
     confidences hold 0.
@@ -113,9 +114,9 @@ class Edits(NamedTuple):
 
     Attributes:
         distance: Sum of the other three fields.
-        substitutions: Reference tokens that the hypothesis replaces.
-        insertions: Hypothesis tokens that the reference lacks.
-        deletions: Reference tokens that the hypothesis lacks.
+        substitutions: The number of reference tokens that the hypothesis replaces.
+        insertions: The number of hypothesis tokens that the reference lacks.
+        deletions: The number of reference tokens that the hypothesis lacks.
     """
 
     distance: Array

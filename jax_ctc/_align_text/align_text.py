@@ -33,25 +33,26 @@ def align_text(
 
     The recording may have speech that the text lacks, anywhere, and the text may have words and
     sentences that nobody says. Letter case, accents and punctuation do not matter. A number, or a
-    word that the vocabulary cannot spell, gets the time of the speech in its place. It runs on the
-    host's CPU, and compiles nothing.
+    word that the vocabulary cannot spell, is matched to whatever is said at that point of the
+    sentence. This function runs on the host's CPU, and compiles nothing. See docs/subtitles.md.
 
     Args:
         logits: `[T, V]` scores or log-probabilities for the whole recording.
         sentences: The text as it is written, in the order of the recording. Each string gets one
             `Segment`, so give sentences or lines rather than pages.
-        vocabulary: The model's, which also gives the blank.
+        vocabulary: The acoustic model's `Vocabulary`.
         seconds_per_frame: The model's frame shift (0.02 for wav2vec2), to get times in seconds. By
             default they are frame numbers.
-        spoken: A mapping or a function from a written word to the way, or the list of ways, that it
-            may be said: `{"1984": ["nineteen eighty four"]}`. A word is looked up as it stands,
-            then without the punctuation around it, and then in lower case. A function may be a
-            romaniser: what it returns is read as written text is.
+        spoken: Pronunciations, as a mapping or a function from a written word to one spoken form or
+            a list of them: `{"1984": ["nineteen eighty four"]}`. A word is looked up as it is
+            written, then without the punctuation around it, and then in lower case. A function's
+            result is normalised like the rest of the text, so a romaniser can be passed as it is.
         gaps: Whether to add, in time order, a `Segment` for each stretch of speech that no sentence
             covers. Its `text` is empty, and its `words` are what the model heard.
 
     Returns:
-        A `Segment` for each sentence, in order, and with `gaps` those others among them.
+        A `Segment` for each sentence, in order, with the gaps' segments between them if `gaps` is
+        True.
 
     Raises:
         ValueError: If the logits do not fit the vocabulary or hold NaN, if the vocabulary can

@@ -123,8 +123,8 @@ def _pieces(parts: Sequence[Part], heard: Heard) -> list[_Piece]:
                 f"The text and the recording never agree from {first / len(parts):.0%} to "
                 f"{last / len(parts):.0%} of the text, and from {start / len(heard):.0%} to "
                 f"{end / len(heard):.0%} of the speech, which is too long a stretch to search. "
-                "Is it this recording's text, in its order, and does the model know the language? "
-                "If so, leave out that part of the text."
+                "Check that the text belongs to this recording, that it is in the spoken order, "
+                "and that the model knows the language. If so, leave out that part of the text."
             )
         pieces.append(_Piece(kept, slice(start, end)))
     return pieces

@@ -24,11 +24,13 @@ class Segment(NamedTuple):
         text: The sentence, as it was given.
         start: Where its first word starts, in frames or seconds. None if it was not said.
         end: Where its last word ends, exclusive. None if it was not said.
-        confidence: How well the speech bears out the text, from 0 to 1. A word that is misheard or
-            unsaid lowers it, and so does speech within the sentence that the text lacks.
-        words: A `Word` for each of its words, as written, or none if it was not said. In a script
-            without spaces, each character is one. A word that was not said takes no time. Its
-            confidence is 0, as is that of a number that no tokens spell.
+        confidence: How well the speech matches the text, from 0 to 1. It is lower if the model
+            heard a word differently, if a word was not said, or if the speaker added words within
+            the sentence.
+        words: A `Word` for each written word of the sentence. The list is empty if the sentence was
+            not said. In a script without spaces, each character is a word. A word that was not said
+            has `start == end` and confidence 0. A number that the model did not write in digits
+            also has confidence 0.
     """
 
     text: str

@@ -132,7 +132,7 @@ class _Lexicon:
             # A function, such as a romaniser, also sees numbers and dashes, and passes them on.
             if isinstance(self._spoken, Mapping) and way not in keys and not self._can_spell(way):
                 raise ValueError(
-                    f"`spoken` says {word!r} as {way!r}, which the vocabulary cannot spell."
+                    f"`spoken` gives {way!r} for {word!r}, but the vocabulary cannot spell that."
                 )
         return ways
 

@@ -39,52 +39,68 @@ def beam_search(
 ) -> Hypotheses:
     """Finds the most probable label sequences, summing over each one's alignments.
 
-    This is the prefix beam search of Hannun et al. (2014), https://arxiv.org/abs/1408.2873. A
-    hypothesis scores, in natural logarithms,
+    This is the prefix beam search of Hannun et al. (2014), https://arxiv.org/abs/1408.2873. The
+    score of a hypothesis, in nats, is
 
-        log p(labels | logits) + lm_weight * log p(words) + word_bonus * words
-                               + hotword_bonus * words in hotwords
+        log p(labels | logits)
+        + lm_weight * log p(words)
+        + word_bonus * (number of words)
+        + hotword_bonus * (number of words within hotword phrases)
 
-    Without pruning, the first term is minus `ctc_loss`. The weights and thresholds are traced, so
-    new values never recompile; each is a scalar or has the batch shape. No gradient flows through.
+    Without pruning, the first term is minus `ctc_loss`. Each weight and threshold is a scalar or
+    has the batch shape. They are traced, so new values never cause a recompilation. No gradient
+    flows through the result. See docs/beam-search.md.
 
     Args:
         logits: `[..., T, V]` unnormalised scores or log-probabilities, of any float type.
         logit_lengths: `[...]` frames in each row. The default is all T.
         beam_width: How many prefixes survive each frame, up to 16,384.
-        num_hypotheses: How many to return, N, up to `beam_width`.
-        blank_id: The class of the blank. Negative values count from the end. The default is that of
-            `vocabulary`, `lm` or `hotwords`, or else 0.
-        vocabulary: If given, the hypotheses differ as text, and not only in their delimiters or in
-            how their words are divided. It is static under `jit`.
-        lm: A language model of words or tokens. Words that it lacks remain possible.
-        lm_weight: The weight of the model's log-probability. The default is 0.5, or for word pieces
-            0.25, and 0.15 if the model is of the pieces themselves.
-        word_bonus: What each of the model's words adds. The defaults in those three cases are 0.5,
-            1 and 0.75. It has no effect without `lm`.
-        unknown_penalty: What each character of an unknown word takes from its log-probability.
-            The default is 0.8, and `inf` keeps to the model's words.
-        hotwords: Phrases to favour, with or without `lm`.
-        hotword_bonus: What each word of such a phrase adds, times its weight. The default is 4.
-        token_threshold: Ignore a class in frames where its log-probability is this far below the
-            best. The default is 7, or with `lm` 4 plus 4 `lm_weight`. It is more if unknown words
-            are forbidden, and loosens where hotwords or a list of texts need that. It is `inf`
-            (off) if `num_hypotheses > 1`, unless there is a `vocabulary` and neither threshold is
-            given.
-        beam_threshold: Drop prefixes that score this far below the best. The default is 7 plus 4
-            `lm_weight`, and more or off in the same cases. If it is finite and `num_hypotheses` is
-            1, also drop prefixes that differ from a better one only too long ago to matter.
-        max_tokens: Extend prefixes by only this many of each frame's best labels. The default is
-            `beam_width + 1`, which loses nothing, and at least 32 with `lm` or `hotwords`.
-        backend: `"native"` runs the CPU or CUDA kernel, or says why it cannot. `"host"` runs the
-            CPU kernel, through a callback unless the device is the CPU, as `"auto"` does on other
-            platforms. There is no `"jax"`.
+        num_hypotheses: N, the number of hypotheses to return for each clip, up to `beam_width`.
+        blank_id: The class of the blank. Negative values count from the end. The default is the
+            blank of `vocabulary`, `lm` or `hotwords` if one of those is given, and 0 otherwise.
+        vocabulary: If it is given, the N hypotheses are N different texts. Without it, two of them
+            may spell the same text with other word pieces or extra delimiters. It is static under
+            `jit`.
+        lm: An `NgramModel` of words or tokens. The search can still write words that the model does
+            not know.
+        lm_weight: The weight of the language model's log-probability. The default is 0.5 for a
+            vocabulary of characters. For a vocabulary of word pieces, it is 0.25 with a model of
+            words, and 0.15 with a model of the pieces.
+        word_bonus: The score that is added for each word, or for each token if `lm` is a model of
+            tokens. The default is 0.5 for a vocabulary of characters. For word pieces, it is 1 with
+            a model of words, and 0.75 with a model of the pieces. It has no effect without `lm`.
+        unknown_penalty: The penalty for each character of a word that `lm` does not know. It is
+            subtracted from the word's log-probability. The default is 0.8, and `inf` forbids such
+            words.
+        hotwords: The `Hotwords` to favour. They work with or without `lm`.
+        hotword_bonus: Each time a phrase occurs, the score gains `hotword_bonus * (the phrase's
+            weight) * (its number of words)`. The default is 4.
+        token_threshold: In each frame, ignore the classes whose log-probability is more than this
+            below the best class's. `inf` turns this pruning off. The default is 7 without `lm`, and
+            `4 + 4 * abs(lm_weight)` with it. If `num_hypotheses > 1`, the default is `inf`, unless
+            you pass a `vocabulary` and neither threshold. Hotwords, `unknown_penalty=inf` and
+            n-best lists raise the default, as docs/beam-search.md#pruning describes.
+        beam_threshold: Drop the prefixes that score more than this below the best prefix. The
+            default is 7 without `lm`, and `7 + 4 * abs(lm_weight)` with it. It is raised or turned
+            off in the same cases as `token_threshold`. If it is finite and `num_hypotheses` is 1,
+            prefixes are also recombined: of those with the same last label, language model state
+            and hotword state, only the best is kept.
+        max_tokens: In each frame, extend prefixes by only this many of the best labels. The default
+            is `beam_width + 1`, which cannot change the result. With `lm` or `hotwords`, it is
+            `max(beam_width + 1, 32)`.
+        backend: `"native"` runs the CPU or CUDA kernel, and raises an error if the device has none.
+            `"host"` runs the CPU kernel, through a callback if the device is not a CPU. `"auto"` is
+            `"native"` if the device has a kernel, and `"host"` otherwise. There is no `"jax"`
+            backend.
 
     Returns:
-        `Hypotheses` with fields `[..., N, T]` and `[..., N]`: distinct and best first. Times and
-        confidences are those of each one's best surviving alignment. Scores are float32. Missing
-        hypotheses are empty and score `-inf`. A row with NaN or `+inf` in an unpadded frame, or
-        with a traced length or setting that is invalid, is empty and scores NaN.
+        `Hypotheses` whose fields have shapes `[..., N, T]` and `[..., N]`. The N hypotheses are
+        distinct, and the best comes first. If fewer than N are found, the rest are empty and score
+        `-inf`. Scores are float32. A hypothesis takes its times and confidences from its best
+        alignment that survived pruning.
+
+        A clip with NaN or `+inf` in an unpadded frame gets empty hypotheses that score NaN. So does
+        a clip with an invalid length, weight or threshold under `jit`.
 
     Example:
         The best path is two blanks, but three paths spell `[1]`.

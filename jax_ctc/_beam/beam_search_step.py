@@ -27,15 +27,17 @@ _LEAST_DEFAULT_HISTORY = 256
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class BeamState:
-    """What `beam_search_step` remembers of a batch of streams. Make one with `start`.
+    """The state of `beam_search_step` for a batch of streams. Make one with `start`.
 
-    It is a pytree with one array, whose shape never changes. Index or stack that array's batch axes
-    freely. Its contents are private, and only the version of jax_ctc that wrote them can read them.
+    It is a pytree with one array, whose shape never changes. You may index or stack the array along
+    its batch axes. Its contents are private, and only the version of jax_ctc that wrote them can
+    read them.
 
     Attributes:
         memory: `[..., size]` uint32: 112 bytes for each prefix and 20 for each token of history.
         beam_width: How many prefixes survive each frame.
-        history: How many undecided tokens each stream can hold, over all its prefixes.
+        history: How many tokens that are not yet final each stream can hold, in all its prefixes
+            together.
     """
 
     memory: Array = dataclasses.field(repr=False)
@@ -56,8 +58,9 @@ class BeamState:
         Args:
             batch_shape: The batch axes of the chunks to come, or the number of streams.
             beam_width: How many prefixes survive each frame, up to 16,384.
-            history: Room for undecided tokens: by default 16 times `beam_width`, and at least 256.
-                When the prefixes need more, the best one's older half is made final early.
+            history: How many tokens that are not yet final each stream can hold. The default is
+                `max(16 * beam_width, 256)`. When the prefixes need more room, the older half of the
+                best prefix is made final early.
         """
         width = check_beam_width(beam_width)
         history = check_history(history, width)
@@ -86,31 +89,39 @@ def beam_search_step(
     backend: KernelBackend = "auto",
     **options: Unpack[StepOptions],
 ) -> tuple[BeamState, Hypotheses, Array]:
-    """Moves a batch of streams on by one chunk each.
+    """Runs `beam_search` on the next chunk of each stream in a batch.
 
-    A step returns the labels that follow those already final. Its first `final_lengths` labels are
-    now final too: they will not change, and no later step returns them. However the frames are
-    divided, the final labels, times and confidences are the same. They are those of `beam_search`,
-    unless a stream's `history` fills up or a `pause` decides them.
+    A label becomes final once no later frame can change it. Each step returns hypotheses that start
+    after the labels which earlier steps made final. The first `final_lengths` labels of these
+    hypotheses have become final in this step, so keep them: no later step returns them.
+
+    The final labels, times and confidences do not depend on how the frames are cut into chunks.
+    They equal those of `beam_search` on the whole clip, unless labels are made final early, by a
+    `pause` or because the state's `history` is full.
 
     Args:
         state: From `BeamState.start`, or from the last step.
         logits: `[..., T, V]` next frames of each stream.
         logit_lengths: `[...]` frames in each chunk, which may be 0. The default is all T.
-        pause: A number of frames, or `[...]` of them. Once the best hypothesis has had no token for
-            so long, its last word ends and all its labels are final. The default is never.
-        reset: Whether to forget each stream before its chunk: a flag, or `[...]` of them.
-        finish: Whether each stream ends with its chunk, likewise. Only then are its last word and
-            the end of the sentence scored. Its best hypothesis is final, and its state starts anew.
+        pause: The length of silence that ends an utterance, in frames: one number, or one for each
+            stream. Once the best hypothesis has emitted no token for this long, its last word ends
+            and all its labels become final. By default, silence ends nothing.
+        reset: Whether to clear a stream's state before this chunk: one flag, or one for each
+            stream.
+        finish: Whether this chunk is a stream's last: one flag, or one for each stream. The
+            language model then scores the last word and the end of the sentence, the best
+            hypothesis becomes final, and the stream's state is cleared.
         backend: As for `beam_search`.
-        **options: Those of `beam_search`, except `beam_width`. A stream must keep the same `lm`,
-            `hotwords` and weights from start to finish.
+        **options: The options of `beam_search`, except `beam_width`, which the state holds. A
+            stream must keep the same `lm`, `hotwords` and weights from start to finish.
 
     Returns:
-        The new state; `Hypotheses` with fields `[..., N, history + T]` and `[..., N]`, whose times
-        and scores count from the start of each stream; and `[...]` int32 `final_lengths`. A stream
-        that meets a bad frame, length or setting is empty and scores NaN until it is reset or
-        finished.
+        `(state, hypotheses, final_lengths)`. The fields of the `Hypotheses` have shapes
+        `[..., N, history + T]` and `[..., N]`. Their times and scores are counted from the start of
+        the stream. `final_lengths` is `[...]` int32.
+
+        After a bad frame, length, weight or threshold, a stream returns empty hypotheses that score
+        NaN, until it is reset or finished.
 
     Example:
         >>> logits = 20 * jnp.eye(3)[jnp.array([1, 0, 2, 2, 0])]

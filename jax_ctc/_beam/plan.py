@@ -105,7 +105,7 @@ def plan_search(
     """Takes the options of `beam_search`, for logits with so many classes and this batch shape."""
     if unknown := scoring.keys() - ScoringOptions.__annotations__.keys():
         raise TypeError(
-            f"`{min(unknown)}` is not an option of the search; see `beam_search` for those."
+            f"`{min(unknown)}` is not an option of the search. See `beam_search` for the options."
         )
     _check_type(lm, "lm", NgramModel, "NgramModel.from_file(path, vocabulary)")
     _check_type(hotwords, "hotwords", Hotwords, "Hotwords.from_phrases(phrases, vocabulary)")
@@ -131,8 +131,8 @@ def plan_search(
     penalty = given.get("unknown_penalty", 0.0)
     if options.beam_width == 1 and _checks.is_concrete(penalty) and np.isinf(penalty).any():
         raise ValueError(
-            "`unknown_penalty=inf` needs a `beam_width` of 2 or more: a lone prefix could be left "
-            "inside a word that it cannot finish."
+            "`unknown_penalty=inf` needs a `beam_width` of 2 or more, because a single prefix "
+            "could end partway through a word, and so leave no result."
         )
     return SearchPlan(given, lm, hotwords, texts, options._replace(history=history))
 

@@ -46,28 +46,32 @@ Phrases = Iterable[str] | Mapping[str, float] | Hotwords
 class Decoder:
     """Turns logits into timed text, with an optional language model and hotwords.
 
-    It runs the kernel of `beam_search` on the host's CPU, and compiles nothing, so clips may have
-    any lengths. It never changes, and searches without the GIL, so threads can share one.
+    A decoder runs the kernel of `beam_search` on the host's CPU. It compiles nothing, so clips may
+    have any lengths. It is immutable and releases the GIL while it searches, so threads can share
+    one. See docs/decoding.md.
 
     Args:
-        vocabulary: The text of the acoustic model's classes, and its blank.
-        lm: A language model of words or tokens, loaded for this vocabulary.
-        hotwords: Phrases to favour: a list, or a mapping from each to its weight.
+        vocabulary: The acoustic model's `Vocabulary`.
+        lm: An `NgramModel` of words or tokens, built for this vocabulary.
+        hotwords: Phrases to favour: a list, a mapping from each phrase to its weight, or
+            `Hotwords`.
         seconds_per_frame: The model's frame shift (0.02 for wav2vec2), to get times in seconds.
-        pause: Once the best hypothesis has had no token for this long, its last word ends and all
-            that it says is final. It is in seconds, or in frames without `seconds_per_frame`.
-        beam_width: How many prefixes survive each frame. It is raised to twice `num_hypotheses`
-            if there are alternatives.
-        num_hypotheses: The most texts to find for each clip. All but the best are its
+        pause: The length of silence that ends an utterance. Once the best hypothesis has emitted no
+            token for this long, its last word ends and all its text becomes final. The unit is
+            seconds if `seconds_per_frame` is given, and frames otherwise.
+        beam_width: How many prefixes survive each frame. If `num_hypotheses > 1`, it is raised to
+            at least `2 * num_hypotheses`.
+        num_hypotheses: The most texts to find for each clip. The runners-up go in the transcript's
             `alternatives`.
-        history: Room for undecided tokens, as in `BeamState.start`. The default is 16 times larger
-            if there are alternatives.
-        progress: Whether to show a progress bar when a list takes over a second.
+        history: How many tokens that are not yet final the search can hold, as in
+            `BeamState.start`. If `num_hypotheses > 1`, the default is 16 times the default there.
+        progress: Whether to show a progress bar when `tune`, or `decode` of several clips, takes
+            over a second.
         **options: `lm_weight`, `word_bonus`, `unknown_penalty`, `hotword_bonus`, `token_threshold`,
             `beam_threshold` and `max_tokens`, as for `beam_search` and with its defaults.
 
     Attributes:
-        vocabulary: As given.
+        vocabulary: The vocabulary that it was given.
         weights: The weights in use, by name. Pass them to another `Decoder` or to `beam_search`.
 
     Example:
@@ -121,13 +125,14 @@ class Decoder:
     def from_folder(cls, path: str | os.PathLike[str], **options: Any) -> Decoder:
         """Makes the decoder for a Hugging Face model, in place of `Wav2Vec2ProcessorWithLM`.
 
-        It reads the vocabulary and, if the folder has a `language_model/`, the model there and the
-        weights in its `attrs.json`. The beam is then 100 wide, as in transformers.
+        The vocabulary comes from the folder's tokenizer files. If there is a `language_model/`
+        subfolder, the decoder also uses the n-gram model in it and the weights in its `attrs.json`,
+        and `beam_width` defaults to 100, as in transformers. See docs/model-files.md.
 
         Args:
             path: A local folder, as from `save_pretrained` or `snapshot_download`.
-            **options: Any arguments of `Decoder`. Each takes the place of the folder's own, so
-                `lm=None` decodes without a language model.
+            **options: Any arguments of `Decoder`. They override what the folder says, so `lm=None`
+                decodes without a language model.
 
         Raises:
             ValueError: If one of the files is malformed.
@@ -159,7 +164,8 @@ class Decoder:
             logits: One `[T, V]` clip; a padded `[B, T, V]` batch; or a list or generator of clips
                 with any lengths. They are unnormalised scores or log-probabilities.
             logit_lengths: The frames in each row of a padded array. The default is all T.
-            hotwords: Phrases for this call, in place of the decoder's own. `[]` means none.
+            hotwords: Phrases to favour in this call, in place of the decoder's own. Pass `[]` to
+                use no hotwords.
 
         Returns:
             A `Transcript` for one clip, and otherwise a list of them.
@@ -175,13 +181,14 @@ class Decoder:
 
     @unguarded
     def stream(self, *, hotwords: Phrases | None = None) -> Stream:
-        """Starts to transcribe a recording that arrives in chunks.
+        """Returns a `Stream`, which transcribes a recording that arrives in chunks.
 
         `stream.push(chunk)` takes `[t, V]` logits, for any t, and returns the `Transcript` so far.
         `stream.finish()` returns what `decode` gives for all the frames.
 
         Args:
-            hotwords: Phrases for this stream, in place of the decoder's own. `[]` means none.
+            hotwords: Phrases to favour in this stream, in place of the decoder's own. Pass `[]` to
+                use no hotwords.
 
         Example:
             >>> logits = 20.0 * np.eye(5)[[2, 1, 3, 3, 2, 0, 4]]
@@ -203,13 +210,14 @@ class Decoder:
     ) -> Decoder:
         """Returns a decoder like this one, with the `weights` that gave the fewest word errors.
 
-        It decodes the clips a few hundred times. Give it a thousand words or more, and measure the
-        result on other clips. It keeps its own weights unless others do better. In a script without
-        spaces, each character counts as a word.
+        This is a grid search, which decodes the clips a few hundred times. Use clips with a
+        thousand words or more in all, and evaluate the result on other clips. The current weights
+        are kept unless others do better. In a script without spaces, such as Chinese, each
+        character counts as a word.
 
         Args:
             clips: A list of `[T, V]` logits, or a padded batch.
-            references: What was said in each, written as the vocabulary writes.
+            references: The true text of each clip, in the vocabulary's letter case and punctuation.
             logit_lengths: The frames in each row of a padded batch.
         """
         if not self.weights:
@@ -279,6 +287,7 @@ def _check_letter_case(heard: list[str], references: list[str]) -> None:
     folded = (list(map(caseless, texts)) for texts in (heard, references))
     if mixed_error_rate(heard, references) > mixed_error_rate(*folded) + 0.4:
         raise ValueError(
-            f"`references` are in another letter case than the vocabulary writes: the first is "
-            f"{references[0]!r}, and was heard as {heard[0]!r}. Use `str.upper` or `str.lower`."
+            f"`references` and the vocabulary differ in letter case: the first reference is "
+            f"{references[0]!r}, and its clip decodes to {heard[0]!r}. Convert the references with "
+            "`str.upper` or `str.lower`."
         )

@@ -39,8 +39,8 @@ class HostSearch:
         score = hypotheses.scores.item(0)
         if score == -math.inf:
             raise ValueError(
-                f"No text of known words fits `{name}`, since a frame rules out the blank. Use a "
-                "finite `unknown_penalty`."
+                f"No text of known words fits `{name}`. A frame gives the blank a probability of "
+                "0, so even the empty text is impossible. Use a finite `unknown_penalty`."
             )
         if math.isnan(score):
             refuse_unusable(logits, name)

@@ -21,10 +21,11 @@ class Stream:
         self._result: Transcript | None = None
 
     def push(self, chunk: ArrayLike) -> Transcript:
-        """Hears `[t, V]` more frames, for any t, and returns the transcript so far.
+        """Takes the next `[t, V]` logits, for any t, and returns the `Transcript` so far.
 
         Raises:
-            ValueError: As `Decoder.decode` does. The stream is then as it was before the call.
+            ValueError: If the stream has finished, or for the same reasons as `Decoder.decode`. A
+                call that fails leaves the stream unchanged.
         """
         if self._result is not None:
             raise ValueError("This stream has finished. Start another with `decoder.stream()`.")

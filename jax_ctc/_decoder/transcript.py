@@ -10,21 +10,23 @@ from jax_ctc._vocabulary import Word
 
 
 class Transcript:
-    """What a `Decoder` heard in a clip, or in a stream so far.
+    """The text that a `Decoder` found for a clip, or for a stream so far.
 
-    It pickles as the attributes below and nothing else, and `_asdict()` returns them by name, in
-    a form that JSON can hold.
+    A pickle of it holds only the attributes below. `_asdict()` returns them as a dictionary that
+    `json.dumps` accepts.
 
     Attributes:
         text: The words, with single spaces between them if the vocabulary has a delimiter.
         words: A list of `Word`, timed in seconds if the decoder has `seconds_per_frame`, and
-            otherwise in frames. It is worked out when it is first read.
-        score: The log-probability of the text, plus what the language model and hotwords add.
+            otherwise in frames. The list is computed on first access.
+        score: The score of `beam_search`: the text's log-probability, plus the terms for the
+            language model and the hotwords.
         alternatives: The runners-up, best first, if the decoder's `num_hypotheses` is above 1. No
             two have the same text, and there may be fewer than were asked for.
         final_text: The whole words at the start of `text` that no later chunk can change. For a
             finished stream or a clip, it is all of `text`.
-        final_words: How many of `words` those are. Their times will not change either.
+        final_words: The number of words in `final_text`. That many entries at the start of `words`
+            will not change, and neither will their times.
     """
 
     _fields = ("text", "words", "score", "alternatives", "final_text", "final_words")

@@ -32,33 +32,38 @@ def graph_decode(
 ) -> Hypotheses:
     """Finds the most probable alignment of any label sequence in a graph.
 
-    This is the Viterbi algorithm, and exact unless `beam_threshold` is given. Logits and weights
+    This is the Viterbi algorithm. It is exact unless `beam_threshold` is given. Logits and weights
     are rounded to multiples of 2^-28 and then summed exactly, so every backend finds the same path.
 
-    A row with no path gets a score of `-inf`. NaN or `+inf` in an unpadded frame gives it a score
-    of NaN. Either way it has no tokens, and other rows are untouched. The results have no gradient.
+    A row with no path gets a score of `-inf`. A row with NaN or `+inf` in an unpadded frame gets a
+    score of NaN. In both cases the row has no tokens, and other rows are unaffected. No gradient
+    flows through the result. See docs/graphs.md.
 
     Args:
         logits: `[..., T, V]` scores in float16, bfloat16, float32 or float64.
-        graph: A `LabelGraph` for all the clips, or a batch of them with one for each. Batch axes of
-            `logits` that have size 1 broadcast against it.
+        graph: One `LabelGraph` that all the clips share, or a batch with one graph for each clip.
+            Batch axes of `logits` that have size 1 broadcast against the graphs' batch axes.
         logit_lengths: `[...]` frames in each row of `logits`. None means all of them.
-        blank_id: The blank's class. A negative one counts from the end. The default is that of the
-            vocabulary that the graph was built from, or else 0.
+        blank_id: The blank's class. A negative one counts from the end. The default is
+            `graph.blank_id` for a graph that was built from a vocabulary, and 0 otherwise.
         normalize: Whether to apply log-softmax. It changes scores and confidences, not the path.
-        beam_threshold: Drops the paths that fall this many nats below a frame's best one. That
-            saves time on a CPU, and may lose the best path or every path. It may be traced.
-        backend: `"native"` runs the C++ or CUDA kernels or says why it cannot. `"jax"` is plain
-            JAX, which runs anywhere. `"auto"` is native where it can be.
+        beam_threshold: After each frame, drop the paths that score more than this many nats below
+            the best one. Pruning saves time on a CPU, but it can lose the best path, or leave no
+            path that reaches a final state. The threshold may be traced. By default nothing is
+            pruned.
+        backend: `"native"` runs the C++ or CUDA kernels, and raises an error if the device has
+            none. `"jax"` runs plain JAX, which works on any device. `"auto"` uses the kernels if
+            the device has them, and plain JAX otherwise.
 
     Returns:
-        The path's tokens, with their frames and confidences. A wildcard gives no token. The score
-        is the path's log-probability plus its weights in the graph.
+        `Hypotheses` with the best path's tokens, their frames and their confidences. A wildcard arc
+        emits no token. The score is the path's log-probability plus its log-weights in the graph.
 
     Raises:
         TypeError: If a dtype is wrong, or a mask is passed as lengths.
         ValueError: If shapes do not match, or a concrete label, weight or length is out of range.
-            Traced ones give a NaN score instead, and the same message under `debug_checks`.
+            Under `jit`, such a value gives its row a NaN score instead, and `debug_checks` can
+            report it.
 
     Example:
         >>> import jax.numpy as jnp

@@ -34,19 +34,26 @@ _NO_BLANK: Any = np.zeros((0, 0), np.int32)
 class LabelGraph(NamedTuple):
     """A weighted set of label sequences, for `graph_loss` and `graph_decode`.
 
-    Build one with the methods below. It is a named tuple of arrays, so it goes through `jit` and
-    `vmap`, and `graph._replace(weights=...)` gives it other weights. `...` stands for batch axes,
-    A for arcs and S for states. Its other fields are for the kernels, and may change between
-    versions.
+    A graph is a weighted finite-state acceptor over labels, with no blanks. Build one with
+    `from_arcs`, `from_labels`, `from_regex` or `from_phrases`, and a batch with `stack`. See
+    docs/graphs.md.
+
+    It is a named tuple of arrays, so it can pass through `jit` and `vmap`, and
+    `graph._replace(weights=...)` gives it other weights. In the shapes below, A is the number of
+    arcs and S the number of states. The fields that are not listed are for the kernels, and may
+    change between versions.
 
     Attributes:
-        labels: `[..., A]` label of each arc: a class, -1 if it is empty, or `LabelGraph.WILDCARD`.
-            The wildcard acts as one more class, whose probability is that of all the classes but
-            the blank: their mean in `graph_loss`, and their largest in `graph_decode`.
+        labels: `[..., A]` label of each arc: a class, -1 for an empty (epsilon) arc, or
+            `LabelGraph.WILDCARD`. The wildcard acts as one more class, which matches any label. In
+            each frame, its probability is the mean over the non-blank classes in `graph_loss`, and
+            the maximum over them in `graph_decode`.
         weights: `[..., A]` log-weight of each arc.
-        final_weights: `[..., S]` log-weight of ending at each state, or `-inf`.
+        final_weights: `[..., S]` log-weight of ending at each state, which is `-inf` for a state
+            that is not final.
         wildcard_weight: `[...]` log-weight of each frame that a wildcard takes.
-        blank_id: The blank of the vocabulary that it was built from, or None. It is never traced.
+        blank_id: The blank of the vocabulary that the graph was built from, or None if it was built
+            without one. It stays a Python integer under `jit`.
     """
 
     labels: Array
@@ -78,14 +85,16 @@ class LabelGraph(NamedTuple):
         *,
         wildcard_weight: ArrayLike = 0.0,
     ) -> LabelGraph:
-        """Any graph, from a list of its arcs. Only the weights may be traced.
+        """Builds a graph from a list of its arcs. Only the weights may be traced.
 
         Args:
             arcs: `(source, target, label, log_weight)` for each arc, where the weight may be left
-                out if it is 0. States are numbered from 0, where paths start. A label is a class,
-                `None` for no label, or `LabelGraph.WILDCARD`. Cycles are allowed, unless all their
-                arcs are empty. The kernels are fastest if arcs join states with close numbers.
-            finals: The states where a path may end, or a mapping from those to log-weights.
+                out if it is 0. States are integers, and every path starts at state 0. A label is a
+                class, `None` for an empty (epsilon) arc, or `LabelGraph.WILDCARD`. Cycles are
+                allowed, except cycles of only empty arcs. The kernels are fastest if arcs join
+                states with close numbers.
+            finals: The states where a path may end, or a mapping from each such state to its
+                log-weight.
             wildcard_weight: The log-weight of each frame that a wildcard takes.
 
         Raises:
@@ -110,11 +119,14 @@ class LabelGraph(NamedTuple):
         insertion_weight: ArrayLike | None = None,
         wildcard_weight: ArrayLike = 0.0,
     ) -> LabelGraph:
-        """A graph for each row of labels. Every argument may be traced.
+        """Builds a graph for each row of labels. Every argument may be traced.
 
-        Alone, it gives the loss of `ctc_loss`. The weights add the wildcard arcs of Omni-temporal
-        Classification (Gao et al., 2023), which let a model learn from flawed labels. Arc u is
-        label u. With either weight, arc U + u bypasses it, and arc 2U + u inserts before it.
+        With only `labels`, `graph_loss` of this graph equals `ctc_loss`. `bypass_weight` and
+        `insertion_weight` add the wildcard arcs of Omni-temporal Classification (Gao et al., 2023),
+        which let a model learn from transcripts with errors.
+
+        Arc `u` carries label `u`. If either weight is given, arc `U + u` is the wildcard that can
+        replace label `u`, and arc `2 * U + u` is the wildcard that can be inserted before it.
 
         Args:
             labels: `[..., U]` classes, none of them the blank; or a decoder's result.
@@ -142,15 +154,19 @@ class LabelGraph(NamedTuple):
     @classmethod
     @without_cycle_collection()
     def from_regex(cls, pattern: str, vocabulary: Vocabulary) -> LabelGraph:
-        r"""Every label sequence whose text matches a regular expression, each with weight 1.
+        r"""Builds the graph of all label sequences whose text matches a regular expression.
+
+        Each such sequence has exactly one path, whose log-weight is 0.
 
         Args:
             pattern: In Python's syntax, without flags, back-references, look-arounds or atomic
-                groups. The whole text must match, as `decode` writes it. A space is a word
-                boundary, and so are the text's ends. A class such as `\w` matches the characters
-                that tokens spell, but of those that need byte pieces only the ones that the pattern
-                lists.
-            vocabulary: The model's. Words may be split into its tokens in any way.
+                groups. It must match the whole text, as `Vocabulary.decode` writes it. A space in
+                the pattern matches a word boundary, including the start or end of the text. A
+                character class such as `\w` matches only characters that the tokens can spell. A
+                character that needs byte pieces matches only if the pattern lists it, alone or in a
+                range.
+            vocabulary: The acoustic model's `Vocabulary`. The graph allows every way of splitting
+                the words into its tokens.
 
         Raises:
             ValueError: If the vocabulary cannot spell some part of the pattern, or the graph would
@@ -177,15 +193,18 @@ class LabelGraph(NamedTuple):
         *,
         wildcard_weight: float | None = None,
     ) -> LabelGraph:
-        """Every label sequence that spells one of some phrases.
+        """Builds the graph of all label sequences that spell one of the phrases.
 
         Args:
-            phrases: Texts, which are put in the vocabulary's letter case if it lacks theirs. A
-                repeated one counts once. A mapping gives each a log-weight, which is 0 by default.
-            vocabulary: The model's. Words may be split into its tokens in any way.
-            wildcard_weight: If given, the graph has any number of the phrases, as whole words, amid
-                other speech, of which each frame has this log-weight. The lower it is, the more of
-                a near miss counts as a phrase. -2 suits a confident model.
+            phrases: A list of texts, or a mapping from each text to its log-weight. In a list, each
+                has log-weight 0, and duplicates are ignored. A phrase is converted to the
+                vocabulary's letter case if the vocabulary cannot spell it as it is.
+            vocabulary: The acoustic model's `Vocabulary`. The graph allows every way of splitting
+                the words into its tokens.
+            wildcard_weight: Giving this makes a graph for keyword spotting, which matches any
+                number of the phrases, as whole words, with other speech around them. It is the
+                log-weight of each frame of that other speech. A lower value finds more keywords,
+                and also more false ones. -2 suits a confident model.
 
         Raises:
             ValueError: If there are no phrases, or the vocabulary cannot spell one.
@@ -207,16 +226,17 @@ class LabelGraph(NamedTuple):
     @classmethod
     @unguarded
     def stack(cls, graphs: Iterable[LabelGraph], *, max_arcs: int | None = None) -> LabelGraph:
-        """A batch of graphs, padded to one size, along a new first axis.
+        """Pads graphs to one size, and stacks them along a new first axis.
 
         Args:
-            graphs: At least one, all of one batch shape.
-            max_arcs: Pads to a size that depends only on this number, so that a jitted function
-                compiles once for all batches. By default the size is that of the largest graph.
+            graphs: One or more graphs, all with the same batch shape.
+            max_arcs: The most arcs that any graph may have. The padded size then follows from this
+                number and not from the graphs, so that a jitted function compiles once for all
+                batches. By default, graphs are padded to the size of the largest.
 
         Raises:
-            ValueError: If a graph has more arcs than `max_arcs`, or numbers its states beyond it,
-                or if the graphs are for vocabularies with different blanks.
+            ValueError: If a graph has more than `max_arcs` arcs, or a state numbered above
+                `max_arcs`, or if the graphs are for vocabularies with different blanks.
         """
         graphs = list(graphs)
         if len({np.shape(graph.wildcard_weight) for graph in graphs}) != 1:

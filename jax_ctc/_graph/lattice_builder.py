@@ -78,7 +78,8 @@ def _cross_empty_arcs(
         source, target = error.args[1][:2]
         raise ValueError(
             f"Arc {arcs.index((source, target, EMPTY))}, from state {source} to {target}, is on a "
-            "cycle of empty arcs, which would give a sequence endless paths. Merge those states."
+            "cycle of empty arcs, which would give one label sequence infinitely many paths. "
+            "Merge the states of that cycle."
         ) from None
 
     upcoming = {state: {label_of[arc] for arc in leaving.get(state, ())} for state in order}

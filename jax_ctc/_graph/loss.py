@@ -35,22 +35,27 @@ def graph_loss(
 ) -> Array:
     """The CTC loss of all the label sequences in a graph together.
 
-    `exp(-graph_loss)` is the sum, over the graph's paths, of the path's weight times
-    `exp(-ctc_loss)` of its labels. It can exceed 1 if weights are positive, or if two paths spell
-    one sequence. Padding, impossible rows and NaN are treated as by `ctc_loss`. The gradient
-    reaches the logits and the graph's weights, in reverse mode and to the first order.
+    The loss sums over every path from the graph's start to a final state:
+
+        graph_loss = -log(sum(exp(path's log-weight - ctc_loss(logits, path's labels))))
+
+    It can be negative if some log-weights are positive, or if two paths have the same labels.
+    Padding, impossible rows and NaN are treated as in `ctc_loss`. The loss is differentiable with
+    respect to the logits and the graph's weights, but only once, and only in reverse mode. See
+    docs/graphs.md.
 
     Args:
         logits: `[..., T, V]` scores in float16, bfloat16, float32 or float64.
-        graph: A `LabelGraph` for all the clips, or a batch of them with one for each. Batch axes of
-            `logits` that have size 1 broadcast against it.
+        graph: One `LabelGraph` that all the clips share, or a batch with one graph for each clip.
+            Batch axes of `logits` that have size 1 broadcast against the graphs' batch axes.
         logit_lengths: `[...]` frames in each row of `logits`. None means all of them.
-        blank_id: The blank's class. A negative one counts from the end. The default is that of the
-            vocabulary that the graph was built from, or else 0.
+        blank_id: The blank's class. A negative one counts from the end. The default is
+            `graph.blank_id` for a graph that was built from a vocabulary, and 0 otherwise.
         normalize: Whether to apply log-softmax. If not, the scores are used as given.
         zero_infinity: Whether a row with no path has loss 0 instead of `+inf`.
-        backend: `"native"` runs the C++ or CUDA kernels or says why it cannot. `"jax"` is plain
-            JAX, which runs anywhere. `"auto"` is native where it can be.
+        backend: `"native"` runs the C++ or CUDA kernels, and raises an error if the device has
+            none. `"jax"` runs plain JAX, which works on any device. `"auto"` uses the kernels if
+            the device has them, and plain JAX otherwise.
 
     Returns:
         `[...]` losses in float32, or in float64 for float64 logits.
@@ -58,7 +63,8 @@ def graph_loss(
     Raises:
         TypeError: If a dtype is wrong, or a mask is passed as lengths.
         ValueError: If shapes do not match, or a concrete label, weight or length is out of range.
-            Traced ones give a NaN loss instead, and the same message under `debug_checks`.
+            Under `jit`, such a value gives its row a NaN loss instead, and `debug_checks` can
+            report it.
 
     Example:
         >>> import jax.numpy as jnp

@@ -57,10 +57,11 @@ def pattern_arcs(pattern: str, rules: WordRules) -> Arcs:
         acceptor = build_acceptor(nfa, rules)
     except (TooLargeError, RecursionError):
         raise ValueError(
-            "The pattern needs too large a graph. Repeats multiply when they are nested, or "
-            "follow a loop that matches the same text, as in `.*A.{20}`. A class needs an arc for "
-            "each of its tokens at each place of a counted repeat, so with a large alphabet prefer "
-            "`+` or `*`. For a long list of choices, use `LabelGraph.from_phrases`."
+            "The pattern needs too large a graph. A graph grows quickly when repeats are nested, "
+            "or when a counted repeat follows a loop that can match the same text, as in "
+            "`.*A.{20}`. A counted repeat such as `\\w{20}` needs 20 arcs for each token that "
+            "matches, so with a large vocabulary prefer `+` or `*`. For a long list of choices, "
+            "use `LabelGraph.from_phrases`."
         ) from None
     if not acceptor.finals:
         raise ValueError(
@@ -209,7 +210,10 @@ class _Expander:
 
     def _why_not(self, letter: str) -> str:
         if letter.isspace() or self._rules.encode(letter) is not None:
-            return f"labels never write {letter!r}. Write the pattern as `decode` writes text."
+            return (
+                f"decoded text never holds {letter!r}. Write the pattern to match what "
+                "`Vocabulary.decode` returns."
+            )
         return self._rules.why_not(letter)
 
     def _class(self, source: str, state: int) -> int:

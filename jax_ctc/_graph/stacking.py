@@ -49,8 +49,8 @@ def _fixed_shapes(needed: dict[str, tuple[int, ...]], max_arcs: int) -> dict[str
         raise ValueError(f"A graph has {arcs} arcs, but `max_arcs` is {max_arcs}.")
     if states > max_arcs + 1:
         raise ValueError(
-            f"A graph has a state {states - 1}, but with `max_arcs={max_arcs}` states run from 0 "
-            f"to {max_arcs}. Number them without gaps."
+            f"A graph has a state {states - 1}, but with `max_arcs={max_arcs}` states must run "
+            f"from 0 to {max_arcs}. Number the states without gaps."
         )
     nodes = _NODES_PER_ARC * max_arcs + 1
     while nodes < needed_nodes:  # Only a long run of optional, recurring labels needs more.

@@ -191,7 +191,7 @@ class _Reader:
                 self.fail(f"expected `ngram {len(counts) + 1}=COUNT`, but {_found(text)}.")
             counts.append(int(match[2]))
             if counts[0] == 0 or sum(counts) + len(MARKERS) >= MAX_NODES:
-                self.fail(f"a model needs from 1 word to {MAX_NODES:,} n-grams.")
+                self.fail(f"a model needs at least 1 word, and at most {MAX_NODES:,} n-grams.")
             if len(counts) > MAX_ORDER:
                 self.fail(f"a model's order is at most {MAX_ORDER}.")
         self._held = text
@@ -209,9 +209,9 @@ class _Reader:
             if not text:
                 break
         self.fail(
-            "found no `\\data\\` line, so this is not an ARPA file. Open a saved model with "
-            "`NgramModel.load`, give sentences to `NgramModel.from_text`, and unpack an archive. "
-            "If it is UTF-16, pass `encoding`."
+            "found no `\\data\\` line, so this is not an ARPA file. If it is a saved model, use "
+            "`NgramModel.load`. If it holds sentences, use `NgramModel.from_text`. If it is an "
+            "archive, unpack it. If it is UTF-16, pass `encoding`."
         )
 
     def expect(self, marker: str) -> None:

@@ -19,7 +19,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Opens a new file, which takes the place of `path` if the block ends without an error."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file() and not target.is_dir():
-        raise OSError(f"{os.fspath(path)} is a device or a pipe, which a new file would replace.")
+        raise OSError(f"{os.fspath(path)} is a device or a pipe. Save to a regular file instead.")
     scratch = target.with_name(_SCRATCH_NAME.format(secrets.token_hex(8)))
     _remove_abandoned(target.parent)
     try:

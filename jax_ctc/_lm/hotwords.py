@@ -29,8 +29,8 @@ from jax_ctc._vocabulary import (
 class Hotwords(HostPytree):
     """Phrases for `beam_search` to favour, as a pytree of arrays. Build it with `from_phrases`.
 
-    Its arrays are tables for the kernels, whose form may change between versions. They stay on the
-    host until JAX first needs them.
+    Its arrays are tables for the kernels, and their layout may change between versions. They stay
+    on the host until they are first passed to JAX. See docs/beam-search.md#hotwords.
 
     Attributes:
         blank_id: The vocabulary's blank.
@@ -53,18 +53,19 @@ class Hotwords(HostPytree):
         """Prepares phrases for `beam_search`.
 
         Each time a phrase occurs in a hypothesis, its score gains `hotword_bonus` for each of the
-        phrase's words. Only whole words match, however tokens divide them and whatever
-        punctuation or quotation marks are beside them. In a script without spaces, or if the
+        phrase's words. Only whole words match: "cat" is found in "cat." but not in "cats". It does
+        not matter how the words are split into tokens. In a script without spaces, or if the
         vocabulary has no delimiter, a phrase matches anywhere.
 
         Args:
-            phrases: Words or phrases. There may be none. A mapping gives each a factor for its
-                bonus, which is 1 by default. A negative one suppresses the phrase. Letter case
-                counts only if both the phrases and the vocabulary have both cases.
-            vocabulary: The text of the acoustic model's classes.
+            phrases: A list of words or phrases, which may be empty, or a mapping from each phrase
+                to its weight. The weight multiplies the phrase's bonus, and is 1 in a list. A
+                negative weight suppresses the phrase. Letter case is ignored, unless the vocabulary
+                has both cases and the phrases use both.
+            vocabulary: The acoustic model's `Vocabulary`.
 
         Raises:
-            ValueError: If a phrase is blank, or the vocabulary cannot spell it.
+            ValueError: If a phrase has no words, or the vocabulary cannot spell it.
 
         Example:
             >>> from jax_ctc import beam_search

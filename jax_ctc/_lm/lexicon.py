@@ -136,13 +136,13 @@ class Lexicon:
             raise ValueError(
                 "The model's words are in a script without spaces, so they can be scored only if "
                 f"the acoustic model writes {delimiter!r} between them. If it does, pass "
-                '`unit="word"`; if not, use a model of its tokens.'
+                '`unit="word"`; if not, use a model of the vocabulary\'s tokens.'
             )
         if symbols > 1 - _NOT_RARE:
             raise ValueError(
-                "The model's words are tokens or single characters, but none is or holds the word "
-                f"delimiter {delimiter!r}. Write them as the vocabulary's tokens, delimiter "
-                'included, or say what they are with `unit="word"` or `unit="token"`.'
+                "The model's words are tokens or single characters, but none of them holds the "
+                f"word delimiter {delimiter!r}. Train the model on the vocabulary's tokens, with "
+                'the delimiter, or say what its words are with `unit="word"` or `unit="token"`.'
             )
         return "word"
 
@@ -165,7 +165,8 @@ class Lexicon:
         if self._vocabulary.word_delimiter is None:
             raise ValueError(
                 "A model of words needs a vocabulary with a `word_delimiter`. For a script "
-                'without spaces, use a model of its tokens; if this is one, pass `unit="token"`.'
+                "without spaces, use a model of the vocabulary's tokens. If this is such a model, "
+                'pass `unit="token"`.'
             )
         exact: list[Entry] = []
         aliases: list[Entry] = []

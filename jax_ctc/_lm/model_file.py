@@ -100,8 +100,8 @@ def _as_unreadable(path: str) -> Iterator[None]:
         yield
     except _MALFORMED as error:
         raise ValueError(
-            f"{path} is cut short, damaged or not a saved model: {error}. An ARPA file or a KenLM "
-            "binary goes to `NgramModel.from_file`."
+            f"{path} is cut short, damaged or not a saved model: {error}. Open an ARPA file or a "
+            "KenLM binary with `NgramModel.from_file`."
         ) from error
 
 

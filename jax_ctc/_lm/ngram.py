@@ -42,20 +42,25 @@ _UNKNOWN_FLOORS = (math.log(1e-6), math.log(1e-3))  # For the largest models, an
 class NgramModel(HostPytree):
     """An n-gram language model for `beam_search`, as a pytree of arrays.
 
-    Build it with `from_file` or `from_text`, and keep it with `save` and `load`. Pass it to jitted
-    functions as an argument. One that closes over it compiles it in as a constant, which is slow
-    for a large model. Its other arrays are tables for the kernels, whose form may change between
-    versions. They go to the default device once, when JAX is first given the model.
+    Build it with `from_file` or `from_text`, and store it with `save` and `load`. See
+    docs/language-models.md.
+
+    Pass the model to a jitted function as an argument. If the function closes over it instead, the
+    model is compiled in as a constant, which is slow for a large one. The fields that are not
+    listed below are tables for the kernels, and their layout may change between versions. They are
+    copied to the default device once, when the model is first passed to JAX.
 
     Attributes:
-        unknown_offset: What decoding adds to the log-probability of an unknown word. It is 0,
-            unless the model's figure for `<unk>` is a placeholder, or so low that decoding would
-            join words to avoid it.
+        unknown_offset: What decoding adds to the log-probability of an unknown word. It is 0 if the
+            model gives `<unk>` a realistic probability. If that probability is a placeholder, or so
+            low that the search would join two unknown words to pay for it only once, the offset
+            moves it to a realistic floor.
         counts: The number of n-grams of each order.
-        unit: Whether the model's words are `"word"`s or `"token"`s.
+        unit: `"word"` for a model of words, or `"token"` for a model of the vocabulary's tokens.
         blank_id: The vocabulary's blank.
         vocabulary: The vocabulary that it was built for.
-        guesses: In words, what was assumed to match the model to the vocabulary.
+        guesses: Short descriptions of what was assumed to match the model to the vocabulary, such
+            as "letter case is ignored".
     """
 
     ngrams: np.ndarray | jax.Array
@@ -90,16 +95,17 @@ class NgramModel(HostPytree):
         encoding: str = "utf-8",
         progress: bool = True,
     ) -> NgramModel:
-        """Loads an ARPA file, a KenLM binary or a saved model, whichever its content shows.
+        """Loads an ARPA file, a KenLM binary or a saved model. The content tells them apart.
 
-        A binary is converted, which can take minutes for a large probing file, so `save` the
-        result. A saved model is matched to `vocabulary` again if it was built for another.
+        A KenLM binary is converted as it loads. For a large probing file that can take minutes, so
+        `save` the result. A saved model that was built for another vocabulary is matched to this
+        one as it loads. See docs/model-files.md.
 
         Args:
             path: The file.
-            vocabulary: The text of the acoustic model's classes.
-            words: For a KenLM binary that was built without its words: all of them, in any order.
-                Other files ignore it.
+            vocabulary: The acoustic model's `Vocabulary`.
+            words: All the model's words, in any order. Only a KenLM binary that was built without
+                its word list (`build_binary -v`) needs them. They are ignored for other files.
             unit: As for `from_arpa`.
             encoding: The text encoding of the file's words.
             progress: Whether to show a progress bar when loading takes over a second.
@@ -136,20 +142,21 @@ class NgramModel(HostPytree):
     ) -> NgramModel:
         r"""Loads an ARPA file, as KenLM, SRILM, IRSTLM and NeMo write them.
 
-        If the model and the vocabulary use different letter cases, case is ignored, and of two
-        words that differ only in case the more probable is used.
+        If the model and the vocabulary use different letter cases, case is ignored. Where two of
+        the model's words then become the same, the more probable one is used.
 
         Args:
             path: The file. It may be compressed with gzip, bzip2, xz or Zstandard.
-            vocabulary: The text of the acoustic model's classes.
+            vocabulary: The acoustic model's `Vocabulary`.
             unit: Whether the file's words are whole words, or the vocabulary's tokens. By default
-                they are tokens if the probable ones are characters or word pieces.
+                this is inferred: they are taken as tokens if the most probable of them are
+                characters or word pieces.
             encoding: The file's text encoding.
             progress: Whether to show a progress bar when loading takes over a second.
 
         Raises:
-            ValueError: If the file is malformed or cut short, with the line number; or if the
-                vocabulary cannot spell most of its words.
+            ValueError: If the file is malformed or cut short, in which case the message gives the
+                line number; or if the vocabulary cannot spell most of the model's words.
 
         Example:
             >>> import pathlib, tempfile
@@ -185,13 +192,14 @@ class NgramModel(HostPytree):
     ) -> NgramModel:
         """Estimates a modified Kneser-Ney model, as KenLM's `lmplz` does, from any amount of text.
 
-        The text needs no cleaning. Its words end at punctuation, and take the letter case, accents
-        and apostrophe that the vocabulary can write. Numbers are not spelled out.
+        The text needs no cleaning. It is split into words at white space and punctuation. Letter
+        case, accents and apostrophes are converted to forms that the vocabulary can write. Numbers
+        are not spelled out.
 
         Args:
             sentences: Strings, such as the lines of an open file. They are read once, and those
                 with no words are skipped.
-            vocabulary: The text of the acoustic model's classes.
+            vocabulary: The acoustic model's `Vocabulary`.
             order: The length of the longest n-grams.
             unit: Whether to model words or the vocabulary's tokens. The default is words, unless
                 the vocabulary has no delimiter or the text is in a script without spaces.
@@ -260,10 +268,10 @@ class NgramModel(HostPytree):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> NgramModel:
-        """Opens a file that `save` wrote. Its vocabulary is the model's `vocabulary`.
+        """Opens a file that `save` wrote. The result's `vocabulary` comes from the file.
 
-        The file is mapped, so all processes that open it share one copy. While a model is in use,
-        its file may be deleted or saved over, but must not be changed in place.
+        The file is memory-mapped, so all processes that open it share one copy. While a model is in
+        use, its file may be deleted or saved over, but must not be changed in place.
 
         Raises:
             ValueError: If the file is cut short, damaged, or from a newer release.
@@ -289,7 +297,8 @@ class NgramModel(HostPytree):
     ) -> jax.Array:
         """Returns the natural log-probability of each row as a sentence, from `<s>` to `</s>`.
 
-        It is KenLM's score times ln 10. An unknown word scores as `<unk>`, with no penalty.
+        This is KenLM's base-10 score multiplied by `log(10)`. An unknown word gets the model's own
+        probability of `<unk>`, without `unknown_offset` or the `unknown_penalty` of `beam_search`.
 
         Args:
             labels: `[..., U]` labels, as from `Vocabulary.encode`, or a decoder's result.

@@ -37,8 +37,8 @@ def check_delay_penalty(penalty: Any, logit_lengths: Array, label_lengths: Array
         _checks.reject(
             is_bad,
             rate,
-            "`delay_penalty` is {value} in row {row}, but times the row's frames and labels it "
-            "must stay under about 1e6. Values near 0.01 are usual.",
+            "`delay_penalty` is {value} in row {row}, but `abs(delay_penalty) * logit_length * "
+            "label_length` must stay under about 1e6. Values near 0.01 are usual.",
         )
     return penalty
 

@@ -28,28 +28,32 @@ def edit_distance(
 ) -> Edits:
     """Counts the fewest edits that turn each reference into its hypothesis.
 
-    Where several sets of edits are equally short, the counts are those of Kaldi's `compute-wer`:
-    going back from the end, an insertion is preferred, then a deletion. Memory is linear in the
-    lengths, and whatever lies past them has no effect.
+    This is the Levenshtein distance. Where several sequences of edits are equally short, the counts
+    match Kaldi's `compute-wer`: the traceback prefers an insertion, then a deletion, and then a
+    substitution. Memory use is linear in the lengths, and padding has no effect. See
+    docs/operations.md#edit_distance.
 
     Args:
-        hypotheses: `[..., H]` tokens, from 0 to `2**31 - 2`, or a decoder's result. If a beam
-            search's has one batch axis more than `references`, each clip's best counts.
-        references: `[..., R]` tokens, with as many batch axes. Batch axes of size 1 broadcast, so
-            `references[:, None]` scores an n-best list.
+        hypotheses: `[..., H]` tokens, from 0 to `2**31 - 2`, or a decoder's `Hypotheses`. If those
+            have one more batch axis than `references`, as the result of `beam_search` does, only
+            each clip's best hypothesis is scored.
+        references: `[..., R]` tokens, with the same number of batch axes. Batch axes of size 1
+            broadcast, so `references[:, None]` scores an n-best list.
         hypothesis_lengths: `[...]` tokens in each row of `hypotheses`. None drops trailing negative
             entries, which is how the decoders pad; any other padding needs lengths.
         reference_lengths: The same for `references`.
-        backend: `"native"` runs the C++ or CUDA kernel or says why it cannot. `"jax"` is plain
-            JAX, which runs anywhere. `"auto"` is native where it can be.
+        backend: `"native"` runs the C++ or CUDA kernels, and raises an error if the device has
+            none. `"jax"` runs plain JAX, which works on any device. `"auto"` uses the kernels if
+            the device has them, and plain JAX otherwise.
 
     Returns:
-        The distance and its three parts, each `[...]` int32.
+        `Edits`: the distance, substitutions, insertions and deletions, each `[...]` int32.
 
     Raises:
         TypeError: If tokens or lengths are not integers.
-        ValueError: If shapes do not match, or a concrete token or length is out of range. Traced
-            ones give -1 in every field instead, and the same message under `debug_checks`.
+        ValueError: If shapes do not match, or a concrete token or length is out of range. Under
+            `jit`, such a value gives its row -1 in every field instead, and `debug_checks` can
+            report it.
 
     Example:
         >>> edits = edit_distance([[1, 5, 3, 4], [2, -1, -1, -1]], [[1, 2, 3], [2, 2, -1]])

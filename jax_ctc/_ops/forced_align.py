@@ -45,12 +45,13 @@ def forced_align(
     """Finds the most probable alignment of each row's labels to its frames.
 
     This is the Viterbi algorithm on the lattice of `ctc_loss`, with no pruning. Logits are rounded
-    to multiples of 2^-28 and then summed exactly, so every backend finds the same path. Of equally
-    probable paths, it is the one on which every label starts and ends earliest.
+    to multiples of 2^-28 and then summed exactly, so every backend finds the same path. Among
+    equally probable paths, the result is the one on which every label starts and ends earliest. See
+    docs/alignment.md.
 
-    A row with no alignment gets a score of `-inf`. NaN or `+inf` in an unpadded frame gives it a
-    score of NaN. Either way its path, starts and ends are all -1, and other rows are untouched.
-    Scores and confidences are differentiable, with the path held fixed.
+    A row with no alignment gets a score of `-inf`. A row with NaN or `+inf` in an unpadded frame
+    gets a score of NaN. In both cases the row's `path`, `starts` and `ends` are all -1, and other
+    rows are unaffected. Scores and confidences are differentiable, with the path held fixed.
 
     Args:
         logits: `[..., T, V]` scores in float16, bfloat16, float32 or float64. Batch axes of size 1
@@ -62,17 +63,18 @@ def forced_align(
         blank_id: The blank's class. A negative one counts from the end.
         normalize: Whether to apply log-softmax. It changes scores and confidences, not the path.
         merge_repeated: Whether a label may last several frames. If not, each takes exactly one.
-        backend: `"native"` runs the C++ or CUDA kernels or says why it cannot. `"jax"` is plain
-            JAX, which runs anywhere. `"auto"` is native where it can be.
+        backend: `"native"` runs the C++ or CUDA kernels, and raises an error if the device has
+            none. `"jax"` runs plain JAX, which works on any device. `"auto"` uses the kernels if
+            the device has them, and plain JAX otherwise.
 
     Returns:
-        The class of each frame, the path's log-probability, and each label's frames and confidence.
-        `Vocabulary.words` turns these into word timestamps.
+        An `Alignment`: the class of each frame, the path's log-probability, and each label's frames
+        and confidence. `Vocabulary.words` turns it into word timestamps.
 
     Raises:
         TypeError: If a dtype is wrong, or a mask is passed as lengths.
-        ValueError: If shapes do not match, or a concrete label or length is out of range. Traced
-            ones give a NaN score instead, and the same message under `debug_checks`.
+        ValueError: If shapes do not match, or a concrete label or length is out of range. Under
+            `jit`, such a value gives its row a NaN score instead, and `debug_checks` can report it.
 
     Example:
         >>> import jax.numpy as jnp

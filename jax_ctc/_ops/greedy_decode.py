@@ -30,9 +30,9 @@ def greedy_decode(
 ) -> Hypotheses:
     """Takes each frame's best class, merges repeats and drops blanks.
 
-    Ties go to the lowest class. Whatever lies past the lengths has no effect. A row has no tokens
-    and a NaN score if an unpadded frame holds NaN or `+inf`, or is all `-inf`. No gradient flows
-    through the result, so it can be computed inside a differentiated function.
+    Ties go to the lowest class. Padding has no effect. A row has no tokens and a NaN score if an
+    unpadded frame holds NaN or `+inf`, or is all `-inf`. No gradient flows through the result, so
+    it can be computed inside a differentiated function.
 
     Args:
         logits: `[..., T, V]` scores in float16, bfloat16, float32 or float64. Log-softmax is
@@ -41,17 +41,19 @@ def greedy_decode(
         blank_id: The blank's class. A negative one counts from the end.
         merge_repeated: Whether a token may last several frames. If not, every frame that is not
             blank is a token.
-        backend: `"native"` runs the C++ or CUDA kernel or says why it cannot. `"jax"` is plain
-            JAX, which runs anywhere. `"auto"` is native where it can be.
+        backend: `"native"` runs the C++ or CUDA kernels, and raises an error if the device has
+            none. `"jax"` runs plain JAX, which works on any device. `"auto"` uses the kernels if
+            the device has them, and plain JAX otherwise.
 
     Returns:
-        The tokens of each row, padded to `T`. `scores` are the log-probability of the best path
-        alone, not of all the paths that spell its tokens.
+        `Hypotheses` with each row's tokens, padded to T. A score is the log-probability of the best
+        path alone, and not the sum over all paths that spell the same tokens.
 
     Raises:
         TypeError: If a dtype is wrong, or a mask is passed as lengths.
-        ValueError: If shapes do not match, or a concrete length is out of range. A traced one gives
-            no tokens and a NaN score instead, and the same message under `debug_checks`.
+        ValueError: If shapes do not match, or a concrete length is out of range. Under `jit`, such
+            a length gives its row no tokens and a NaN score instead, and `debug_checks` can report
+            it.
 
     Example:
         >>> import jax

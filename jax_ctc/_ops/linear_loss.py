@@ -48,18 +48,20 @@ def linear_ctc_loss(
     backend: Backend = "auto",
     chunk_size: int = 1024,
 ) -> Array:
-    """`ctc_loss(features @ kernel + bias, ...)` for vocabularies whose logits would not fit.
+    """`ctc_loss(features @ kernel + bias, ...)` without storing the `[..., T, V]` logits.
 
-    The logits are computed `chunk_size` classes at a time, and again in the backward pass. Products
-    accumulate in float32 whatever the inputs' dtype, and follow `jax.default_matmul_precision`.
-    Gradients and second derivatives work, and `jax.jvp` of the loss itself does not. A kernel may
-    be sharded along either axis. The arguments not listed here are those of `ctc_loss`.
+    Use it when a large vocabulary's logits would not fit in memory. They are computed `chunk_size`
+    classes at a time, and recomputed in the backward pass. Matrix products accumulate in at least
+    float32, and follow `jax.default_matmul_precision`. Gradients and second derivatives work, but
+    `jax.jvp` of the loss itself does not. `kernel` may be sharded along either axis. The arguments
+    that are not listed here are those of `ctc_loss`.
 
     Args:
         features: `[..., T, D]` inputs to the output layer.
         kernel: `[D, V]` weights, as Flax stores them.
         bias: `[V]`, or None.
-        chunk_size: Classes handled at once. Working memory is a few `[..., T, chunk_size]` arrays.
+        chunk_size: How many classes are computed at once. Working memory is a few
+            `[..., T, chunk_size]` arrays.
 
     Returns:
         `[...]` losses in float32, or in float64 for float64 inputs.

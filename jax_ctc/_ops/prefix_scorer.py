@@ -22,13 +22,15 @@ from jax_ctc._xla import sharding
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class PrefixScorer:
-    """Scores the ways to continue K prefixes of each clip. Make one with `start`.
+    """CTC prefix scores for K hypotheses of each clip. Make one with `start`.
 
-    This is CTC's half of joint CTC and attention decoding (Watanabe et al., 2017). It is a pytree
-    whose shapes never change, so it can be the carry of `lax.while_loop`. It holds one copy of the
-    logits, and 16 bytes for each prefix and frame. No gradient flows through it.
+    This is the CTC part of joint CTC and attention decoding (Watanabe et al., 2017); see
+    docs/joint-decoding.md. A scorer is a pytree whose shapes never change, so it can be the carry
+    of `lax.while_loop`. It holds one copy of the logits, and 16 bytes for each prefix and frame. No
+    gradient flows through it.
 
-    Donate it to a jitted function that returns a scorer, or every call copies those logits.
+    If a jitted function takes a scorer and returns one, donate that argument (`donate_argnums`).
+    Otherwise every call copies the logits.
 
     Example:
         >>> import jax.numpy as jnp
@@ -56,8 +58,8 @@ class PrefixScorer:
     ) -> PrefixScorer:
         """Returns the scorer of `beam_width` empty prefixes for each clip.
 
-        A clip scores NaN if an unpadded frame holds NaN or `+inf` or is all `-inf`, or if its
-        traced length is out of range.
+        All of a clip's scores are NaN if one of its unpadded frames holds NaN or `+inf`, or is all
+        `-inf`. The same holds under `jit` if its length is out of range.
 
         Args:
             logits: `[..., T, V]` scores. Log-softmax is applied.
@@ -75,18 +77,20 @@ class PrefixScorer:
     def score(self, candidates: ArrayLike | None = None) -> Array:
         """The log-probability that the transcript starts with each prefix and then each candidate.
 
-        It covers the whole prefix, so do not add it to the last step's. The blank means that the
-        transcript ends here, and scores minus the prefix's `ctc_loss`.
+        The score covers the whole prefix, so do not add it to the previous step's score. As a
+        candidate, the blank means that the transcript ends here. Its score is minus the `ctc_loss`
+        of the prefix.
 
         Args:
-            candidates: `[..., K, C]` classes. A negative one is padding, and scores `-inf`. None
-                means all V classes.
+            candidates: `[..., K, C]` classes. A negative candidate is padding, and scores `-inf`.
+                None means all V classes.
 
         Returns:
             `[..., K, C]` log-probabilities in float32, or in float64 for float64 logits.
 
         Raises:
-            ValueError: If a concrete candidate is past the last class. A traced one scores NaN.
+            ValueError: If a concrete candidate is past the last class. Under `jit`, such a
+                candidate scores NaN instead.
         """
         if candidates is not None:
             candidates = self._check_classes(candidates, "candidates", own_axes=1)
@@ -98,13 +102,14 @@ class PrefixScorer:
         """Returns the scorer of K new prefixes: each an old one, followed by a label.
 
         Args:
-            parents: `[..., K]` which of its clip's prefixes each new one continues.
-            labels: `[..., K]` classes. The blank ends a transcript: from then on the blank keeps
-                its score, and every label scores `-inf`. After a negative one, all score `-inf`.
+            parents: `[..., K]` index of the old prefix that each new prefix continues.
+            labels: `[..., K]` class to append to each parent. Appending the blank ends that
+                transcript: from then on, `score` gives the same value for the blank, and `-inf` for
+                every other candidate. After a negative label, every candidate scores `-inf`.
 
         Raises:
-            ValueError: If a concrete parent or label is out of range. A traced one makes a prefix
-                that scores NaN.
+            ValueError: If a concrete parent or label is out of range. Under `jit`, such a value
+                gives a prefix whose scores are all NaN instead.
         """
         parents = self._check_shape(parents, "parents")
         if values := _checks.checkable(parents):

@@ -18,8 +18,8 @@ def check_ids(ids: Any, name: str, owner: str, shape: tuple[int, ...], num_segme
     given = _checks.check_integers(_checks.as_array(ids, name), name)
     if given.shape != shape:
         raise ValueError(
-            f"`{name}` has shape {list(given.shape)}, but needs an id for each place in the rows "
-            f"of `{owner}`: shape {list(shape)}."
+            f"`{name}` has shape {list(given.shape)}, but needs an id for each position in the "
+            f"rows of `{owner}`: shape {list(shape)}."
         )
     ids = _checks.to_int32(given)
     if values := _checks.checkable(given, ids):
@@ -34,7 +34,7 @@ def check_ids(ids: Any, name: str, owner: str, shape: tuple[int, ...], num_segme
         _checks.reject(
             scattered > 0,
             scattered,
-            f"`{name}` holds {{value}} in row {{row}} at places that are not adjacent. Each "
+            f"`{name}` holds {{value}} in row {{row}} at positions that are not adjacent. Each "
             "segment must be one unbroken run, with an id of its own.",
         )
     return ids

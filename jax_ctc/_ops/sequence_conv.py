@@ -45,32 +45,36 @@ def sequence_conv(
     pad_values: ArrayLike | None = None,
     backend: Backend = "auto",
 ) -> tuple[Array, Array]:
-    """Slides a window along each row, giving what that row would give alone and unpadded.
+    """A 1-D convolution that gives each padded row the result that it would have unpadded.
 
     Output `t` is the sum over `k` of `inputs[t * context_stride + context_start + k] @ kernel[k]`.
-    Frames before a row's start or from its length on read as zeros, or as `pad_values`. What the
-    array holds there, even NaN, has no effect and gets a zero gradient. The result is
-    differentiable in `inputs`, `kernel` and `pad_values`.
+    Where the window reaches before a row's start or past its length, it reads zeros, or
+    `pad_values` if they are given. The padding in `inputs` has no effect, even if it is NaN, and
+    gets a zero gradient. The result is differentiable in `inputs`, `kernel` and `pad_values`.
 
     Args:
         inputs: `[..., T, D]` frames of floats.
         kernel: `[K, D, M]` weights.
         lengths: `[...]` frames in each row. None means all of them.
-        context_start: The window's first frame, relative to the output's. None centres the window,
-            at `-(K // 2)`; `1 - K` is causal, and 0 only looks ahead.
+        context_start: The offset of the window's first frame from the output frame. The default,
+            `-(K // 2)`, centres the window. `1 - K` makes it causal, and 0 makes it look only
+            ahead.
         context_stride: Frames from one window to the next.
-        pad_values: `[before + after, D]` frames that stand around every row, in order, where
-            `before = max(0, -context_start)` and `after = max(0, context_start + K - 1)`.
+        pad_values: `[before + after, D]` frames to use in place of zeros. The first
+            `before = max(0, -context_start)` of them go before every row, and the last
+            `after = max(0, context_start + K - 1)` go after it.
         backend: Every choice runs XLA's convolution, which is each device's native kernel.
 
     Returns:
-        `[..., ceil(T / context_stride), M]` outputs in the arguments' promoted dtype, which are 0
-        past their lengths, and those `[...]` lengths, `ceil(lengths / context_stride)`.
+        `(outputs, output_lengths)`. The outputs are `[..., ceil(T / context_stride), M]`, in the
+        arguments' promoted dtype, and are 0 past their lengths. The lengths are `[...]`, and equal
+        `ceil(lengths / context_stride)`.
 
     Raises:
         TypeError: If a dtype is wrong, or a mask is passed as lengths.
-        ValueError: If shapes do not match, or a concrete length is out of range. A traced one gives
-            NaN outputs and length -1 instead, and the same message under `debug_checks`.
+        ValueError: If shapes do not match, or a concrete length is out of range. Under `jit`, such
+            a length gives its row NaN outputs and length -1 instead, and `debug_checks` can report
+            it.
 
     Example:
         >>> import jax.numpy as jnp

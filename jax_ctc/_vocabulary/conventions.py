@@ -89,8 +89,8 @@ def _lone_delimiter(spoken: Sequence[str], tokens: Sequence[str]) -> str | None:
     if " " in spoken and "|" in spoken and _is_like_hugging_face(tokens):
         raise ValueError(
             "The tokens hold both a space and '|', and either may separate words. Pass "
-            "`word_delimiter='|'` if the model writes that, as Hugging Face's speech models do, or "
-            "`word_delimiter=' '` if '|' is a printed character."
+            "`word_delimiter='|'` if the model writes '|' between words, as Hugging Face's speech "
+            "models do, or `word_delimiter=' '` if '|' is a printed character."
         )
     for name in (" ", *SPACE_NAMES):
         if found := [token for token in spoken if token.lower() == name]:
@@ -106,8 +106,9 @@ def _lone_delimiter(spoken: Sequence[str], tokens: Sequence[str]) -> str | None:
     if listed and len(likely) != 1:
         raise ValueError(
             f"Cannot tell whether {' or '.join(map(repr, listed))} separates words or is a "
-            f"printed character. Pass the token that does, as in `word_delimiter={listed[-1]!r}`, "
-            "or `word_delimiter=None` if none does. If the space has a class, list it."
+            "printed character. Pass the token that separates words, as in "
+            f"`word_delimiter={listed[-1]!r}`, or `word_delimiter=None` if no token does. If the "
+            "model has a class for the space, add it to the tokens."
         )
     if not listed and _SPACE_BYTE in spoken:
         return _SPACE_BYTE

@@ -45,8 +45,9 @@ def word_error_rate(hypotheses: Transcripts, references: Transcripts, rules: Wor
         map(_SPACE_WITHIN_SPACED.search, heard.texts + said.texts)
     ):
         raise ValueError(
-            "This vocabulary has no `word_delimiter`, so its labels do not say where the "
-            "strings' words end. Pass strings on both sides, or use `character_error_rate`."
+            "The strings have spaces between words, but this vocabulary has no `word_delimiter`, "
+            "so its labels cannot be split into the same words. Pass strings on both sides, or "
+            "use `character_error_rate`."
         )
     pairs = list(map(rules.words_of_texts, heard.texts, said.texts))
     return _error_rate([words for words, _ in pairs], [words for _, words in pairs])
@@ -125,7 +126,7 @@ def _read_side(source: Any, rules: WordRules, batch_rank: int = 1) -> _Side:
         labels = labels[:, 0]
     if labels.ndim > 2:
         raise ValueError(
-            "Error rates take one transcript per row. Of several hypotheses per row, "
+            "Error rates take one transcript per row. If each row has several hypotheses, "
             "pass the best: `hypotheses.labels[:, 0]`."
         )
     labels = np.atleast_2d(labels)

@@ -57,10 +57,12 @@ def _sorted_by_class(tokens: Mapping[str, int]) -> tuple[str, ...]:
         if not isinstance(token, str) or not isinstance(label, int | np.integer):
             raise TypeError(
                 f"`tokens` must map strings to integers, but maps {token!r} to a "
-                f"{type(label).__name__}. Of a vocabulary per language, pass one language's."
+                f"{type(label).__name__}. If it holds several languages, pass only one of them."
             )
         if not 0 <= label < 2 * len(tokens) + _MOST_HOLES:
-            raise ValueError(f"{token!r} has class {label}, among only {len(tokens)} tokens.")
+            raise ValueError(
+                f"{token!r} has class {label}, but there are only {len(tokens)} tokens."
+            )
         # Of two tokens for one class, Hugging Face's tokenizers write the later.
         if not _likeness(by_class.get(int(label), HOLE)):
             by_class[int(label)] = token
@@ -171,7 +173,8 @@ def check_blank(tokens: tuple[str, ...], blank_id: int | None) -> tuple[tuple[st
         tokens = (*tokens, BLANK)
     if not -len(tokens) <= given < len(tokens):
         raise ValueError(
-            f"`blank_id` is {given}, but there are {len(tokens)} tokens. The blank needs one too."
+            f"`blank_id` is {given}, but there are {len(tokens)} tokens. The blank needs "
+            "a token too."
         )
     blank = given % len(tokens)
     token, likely = tokens[blank], likely_blanks(tokens)

@@ -28,32 +28,36 @@ _MOST_SHOWN_TOKENS = 6
 
 
 class Vocabulary:
-    """The text of a model's classes. If you have the model's files, use `from_file`.
+    """Maps between a model's classes and text. If you have the model's files, use `from_file`.
 
     Its `repr` shows all that was guessed or read from the files, so print it if a text looks wrong.
+    See docs/vocabularies.md.
 
     Args:
-        tokens: One string per class, in class order; or a mapping from token to class. Markers
-            such as `<s>` may run past the model's last class.
+        tokens: One string per class, in class order; or a mapping from token to class. The list may
+            be longer than the model's V if the extra tokens at its end are special ones, such as
+            `<s>`.
         blank_id: The class of the blank. Negative values count from the end, and `len(tokens)`
             adds a blank after the last token. The default is 0.
-        word_delimiter: What marks a word boundary: a token of its own (`"|"`), or the start or
-            end of longer tokens (`"▁"`, `"</w>"`, or `"Ġ"` in byte-level BPE). `"##"` and `"@@"`
-            mark pieces that are joined to a neighbour. `None` is for scripts without spaces, and
-            for OCR of single words. `" "`, when no token holds a space, makes each token a word and
-            writes spaces between them, as for phonemes. The default finds the usual marks.
+        word_delimiter: What marks a word boundary. By default it is detected from the tokens. It
+            may be a whole token (`"|"`), a prefix or suffix of word pieces that stands for a space
+            (`"▁"`, `"</w>"`, or `"Ġ"` in byte-level BPE), or one that joins a piece to its
+            neighbour (`"##"`, `"@@"`). Pass `None` for a script without spaces, or for OCR of
+            single words. For phonemes or whole words, pass `" "`: if no token holds a space, that
+            makes each token a word.
 
     Raises:
-        ValueError: If the blank or the delimiter is in doubt. The message says what to pass.
+        ValueError: If the blank or the delimiter is ambiguous. The message says what to pass.
 
     Attributes:
         tokens: The tokens in class order.
         blank_id: The class of the blank, never negative.
         word_delimiter: The delimiter in use, or `None`.
-        texts: What each class adds to a word. It is empty for the blank, for a lone delimiter and
-            for markers such as `<s>`.
-        starts_word: Whether a word boundary comes before each class's text.
-        ends_word: Whether one comes after it. Both hold for a lone delimiter.
+        texts: The text of each class, without its delimiter. It is empty for the blank, for the
+            delimiter itself, and for special tokens such as `<s>`.
+        starts_word: For each class, whether a word boundary comes before its text.
+        ends_word: For each class, whether a word boundary comes after its text. The delimiter
+            itself both starts and ends a word.
 
     Example:
         >>> vocabulary = Vocabulary(["<pad>", "|", "A", "C", "T"])
@@ -88,14 +92,15 @@ class Vocabulary:
         Args:
             path: A model's folder, `vocab.json`, `tokenizer.json`, a SentencePiece `.model`, a
                 list of `token id` lines (k2, WeNet) or of one token a line (PaddleOCR, ESPnet).
-            blank_id: The class of the blank, for files that do not say. If they do not list it
-                either, -1 adds it after the last token, and 0 adds it before a list of one token
-                a line.
+            blank_id: The class of the blank, for files that do not say. If the files have no token
+                for the blank, -1 adds one after the last token. For a file with one token on each
+                line, 0 adds one before the first.
             word_delimiter: As for `Vocabulary`. The default is what the files say.
-            language: Which to take from a `vocab.json` with several languages, as MMS has.
+            language: The language to read, if `vocab.json` holds several, as it does for MMS
+                models.
 
         Raises:
-            ValueError: If the file is malformed, or leaves the blank or the delimiter in doubt.
+            ValueError: If the file is malformed, or if the blank or the delimiter is ambiguous.
 
         Example:
             >>> import pathlib, tempfile
@@ -197,13 +202,14 @@ class Vocabulary:
     def encode(self, texts: str | Iterable[str], *, width: int | None = None) -> np.ndarray:
         """Turns text into labels.
 
-        Any run of white space is one word boundary, and composed and decomposed accents are
-        alike. A vocabulary that came with a tokenizer splits words as that does, and any other
-        into the fewest tokens.
+        Any run of white space is one word boundary. Composed and decomposed accents (NFC and NFD)
+        are both accepted. If the vocabulary was read with a tokenizer, that tokenizer splits the
+        words. Otherwise each word is split into the fewest tokens.
 
         Args:
             texts: One string, or B of them.
-            width: The U to pad to; the longest row by default. A fixed U avoids recompiling.
+            width: U, the length to pad each row to. The default is the length of the longest row. A
+                fixed width saves a jitted function from recompiling for each batch.
 
         Returns:
             int32 labels, `[U]` or `[B, U]`, padded with -1.
@@ -237,7 +243,8 @@ class Vocabulary:
             A string for each row, in lists nested like the leading axes.
 
         Raises:
-            ValueError: If a label is out of range or follows a blank, as in a path of frames.
+            ValueError: If a label is out of range, or follows a blank. The latter usually means
+                that these are per-frame classes, which need `greedy_decode` first.
         """
         rows = label_rows.checked(labels, self.tokens, self.blank_id)
         return label_rows.nested(self._rules.texts(rows), rows.shape[:-1])
@@ -254,8 +261,9 @@ class Vocabulary:
                 seconds. By default they are frame numbers.
 
         Returns:
-            A list of `Word` for each row, in lists nested like the leading axes. It is empty for
-            a row that could not be aligned. Lone delimiters belong to no word.
+            A list of `Word` for each row, in lists nested like the leading axes. The list is empty
+            for a row that could not be aligned. The frames of a delimiter token, such as `|`,
+            belong to no word.
 
         Example:
             >>> import jax_ctc
@@ -282,19 +290,20 @@ class Vocabulary:
     ) -> jax.Array:
         """Turns labels into one integer for each word, so that `edit_distance` counts word errors.
 
-        It works under `jit` and `vmap`. The words are those of `words`. An id is a 31-bit hash of
-        the word's text, however tokens divide it, so two different words match by chance about
-        once in two billion comparisons.
+        It works under `jit` and `vmap`. It splits labels into the same words as `Vocabulary.words`.
+        An id is a 31-bit hash of the word's text, so it does not depend on how the word is split
+        into tokens. Two different words get the same id about once in two billion comparisons.
 
         Args:
             labels: A decoder's result, or labels `[..., U]` padded with negative values or the
                 blank.
-            label_lengths: `[...]` labels in each row, if the padding is anything else.
+            label_lengths: `[...]` labels in each row. They are needed only if the padding is
+                neither negative nor the blank.
 
         Returns:
-            int32 `[..., U]`, padded with -1. A row with a traced label or length out of range
-            holds ids that `edit_distance` treats as invalid. If a token can hold K words, as
-            "▁of▁the" does, there is room for K times as many.
+            int32 `[..., U]`, padded with -1. If one token can hold K words, as "▁of▁the" holds two,
+            the shape is `[..., K * U]`. Under `jit`, a row with a label or length out of range gets
+            ids that `edit_distance` treats as invalid.
 
         Example:
             >>> from jax_ctc import edit_distance
@@ -314,13 +323,15 @@ class Vocabulary:
     def word_error_rate(self, hypotheses: Transcripts, references: Transcripts) -> float:
         """Returns the word edits of a whole corpus divided by its number of reference words.
 
-        The words of labels are those of `words` and `word_ids`, and a string beside them has the
-        words of its own labels. If both sides are strings, only white space separates words.
+        Labels are split into the same words as by `words` and `word_ids`. A string that is compared
+        with labels is split as its own labels would be. If both sides are strings, only white space
+        separates words. See docs/vocabularies.md#error-rates.
 
         Args:
             hypotheses: Strings, `Transcript`s, or whatever `decode` takes, with at most one batch
-                axis. Of a beam search's result, each clip's best hypothesis counts.
-            references: The same. Strings may hold characters that have no token.
+                axis. For a result of `beam_search`, each clip's best hypothesis is used.
+            references: The true texts, in any of the same forms. Strings may hold characters that
+                have no token.
 
         Raises:
             ValueError: If the numbers of rows differ, or the references are all empty.
@@ -333,7 +344,7 @@ class Vocabulary:
 
     @unguarded
     def character_error_rate(self, hypotheses: Transcripts, references: Transcripts) -> float:
-        """Like `word_error_rate`, over characters. A space counts as one, and so does `<unk>`."""
+        """Like `word_error_rate`, but over characters. A space or `<unk>` is one character."""
         return error_rates.character_error_rate(hypotheses, references, self._rules)
 
     @functools.cached_property
@@ -361,7 +372,7 @@ def check_classes(vocabulary: Vocabulary, classes: int, owner: str = "The vocabu
         return
     hint = "It needs a token for each class, the blank included."
     if classes == tokens + 1:
-        hint += f" If the blank follows the last token, pass `blank_id={tokens}` to it."
+        hint += f" If the blank follows the last token, pass `blank_id={tokens}` to `Vocabulary`."
     elif classes < tokens:
         hint = f"Is it another model's? These logits have no {vocabulary.tokens[classes]!r}."
     raise ValueError(f"{owner} has {tokens} tokens, but `logits` has {classes} classes. {hint}")

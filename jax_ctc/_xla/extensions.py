@@ -22,7 +22,7 @@ CPU_REMEDY = (
 CUDA_REMEDY = (
     f"On this machine, run `JAX_CTC_CUDA=ON {_PIP_REINSTALL}` in the jax_ctc checkout, or "
     f"`JAX_CTC_CUDA=ON {_UV_REINSTALL}` in a uv project. The build needs no CUDA toolkit, and "
-    "says why if it cannot make the kernels."
+    "reports the reason if it cannot compile the kernels."
 )
 
 
@@ -65,7 +65,7 @@ def _load(name: str, platform: str) -> Extension:
     if module.version != __version__:
         raise ImportError(f"they are from jax_ctc {module.version}, and this is {__version__}")
     if source_digest() not in (None, module.source_digest):
-        raise ImportError("they were built from other sources than this checkout's")
+        raise ImportError("they were built from other sources than those in this checkout")
     if _release(jaxlib.__version__) < _release(module.jaxlib_version):
         raise ImportError(
             f"they need jaxlib {module.jaxlib_version} or newer, and this is {jaxlib.__version__} "

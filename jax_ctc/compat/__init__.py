@@ -1,6 +1,6 @@
 """Other systems' CTC functions, under their own names, arguments, layouts and result shapes.
 
-Only `keras.CTC` and `keras.CTCLayer` need the system that they come from.
+Only `keras.CTC` and `keras.CTCLayer` need the original library to be installed.
 """
 
 from jax_ctc.compat import keras, mxnet, optax, paddle, tensorflow, torch, warpctc

@@ -19,10 +19,11 @@ class SparseTensor(NamedTuple):
     """Label rows, laid out as in `tf.SparseTensor`.
 
     Under `jit` the number of entries must be static, so padding may follow them. A padding entry
-    has row `B`, which scatters and segment sums ignore, and value -1.
+    has the value -1 and the row index `B`, which is out of range, so scatters and segment sums
+    ignore it.
 
     Attributes:
-        indices: `[N, 2]` row and position of each label, in that order and ascending.
+        indices: `[N, 2]` `(row, position)` of each label, sorted by row and then by position.
         values: `[N]` labels.
         dense_shape: `[2]` number of rows, and length of the longest.
     """
@@ -69,8 +70,8 @@ def read_sparse(labels: Any, batch: int) -> tuple[Array, Array, Array]:
         labels = (labels.indices, labels.values, labels.dense_shape)
     if not isinstance(labels, tuple) or len(labels) != 3:
         raise TypeError(
-            "`labels` must be a `SparseTensor` or an (indices, values, dense_shape) tuple. Padded "
-            "labels go to `jax_ctc.ctc_loss`."
+            "`labels` must be a `SparseTensor` or an (indices, values, dense_shape) tuple. For "
+            "padded labels, use `jax_ctc.ctc_loss`."
         )
     shape = _checks.as_array(labels[2], "labels.dense_shape")
     is_known = _checks.is_concrete(shape) and not jax.export.is_symbolic_dim(batch)

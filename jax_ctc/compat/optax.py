@@ -30,11 +30,12 @@ def ctc_loss(
 
     Args:
         logits: `[B, T, V]` scores.
-        logit_paddings: `[B, T]` mask that is 1 on frames to skip, wherever they lie, and else 0.
+        logit_paddings: `[B, T]` mask that is 1 on frames to skip, and 0 on the others. Skipped
+            frames may lie anywhere in a row.
         labels: `[B, U]` classes, which may be floats.
         label_paddings: `[B, U]` mask that is 0 on each row's labels and 1 after them.
         blank_id: The blank's class.
-        log_epsilon: What results hold in place of the logarithm of 0. It may be `-inf`.
+        log_epsilon: The value that stands for `log(0)` in the results. It may be `-inf`.
 
     Returns:
         `[B]` losses. A row with no alignment has loss `-log_epsilon` and a zero gradient.
@@ -62,14 +63,17 @@ def ctc_loss_with_forward_probs(
 ) -> tuple[Array, Array, Array]:
     """`ctc_loss` and its forward probabilities, as `optax.ctc_loss_with_forward_probs` gives them.
 
-    The arguments are those of `ctc_loss`. The probabilities are differentiable. They take a sweep
-    of their own in plain JAX, which `jit` drops if nothing uses them.
+    The arguments are those of `ctc_loss`. The probabilities are differentiable. They need an extra
+    pass over the frames in plain JAX, which `jit` removes if nothing uses them.
 
     Returns:
-        The `[B]` losses, and two arrays of log-probabilities. Entry `[t, b, n]` of the first,
-        `[T, B, U + 1]`, is that the frames up to `t` spell `n` labels and end on a blank; at the
-        last `t`, they may end on either. In the second, `[T, B, U]`, they end on label `n`. A
-        skipped frame repeats the one before, and a state that no path reaches has `log_epsilon`.
+        `(losses, in_blank, in_label)`, with shapes `[B]`, `[T, B, U + 1]` and `[T, B, U]`.
+
+        `in_blank[t, b, n]` is the log-probability that frames 0 to `t` spell the first `n` labels
+        and end on a blank. At the last `t`, it also includes the paths that end on the last of
+        those labels. `in_label[t, b, n]` is the log-probability that the frames spell the first
+        `n + 1` labels and end on the last of them. A skipped frame repeats the values of the frame
+        before it, and a state that no path reaches holds `log_epsilon`.
 
     Example:
         >>> import jax.numpy as jnp
@@ -118,7 +122,7 @@ def _read_mask(paddings: ArrayLike, name: str, owner: Array) -> tuple[Any, Any]:
     if mask.shape != owner.shape[:2]:
         raise ValueError(
             f"`{name}` has shape {list(mask.shape)}, but must be a mask of shape "
-            f"{list(owner.shape[:2])}. Lengths go to `jax_ctc.ctc_loss`."
+            f"{list(owner.shape[:2])}. If you have lengths, use `jax_ctc.ctc_loss`."
         )
     padded = mask != 0
     fractional = padded & (mask != 1)

@@ -109,10 +109,12 @@ def warpctc(
         norm_by_times: Whether to divide each row's gradient, but not its loss, by its frames.
         input_length: `[B]` frames in each row of a padded `input`.
         label_length: `[B]` labels in each row of a padded `label`.
-        max_input_length: A static bound on the rows of a packed `input`, and so on their labels.
-            It only saves memory. A longer row is NaN.
-        max_label_length: The same for a packed `label`, which saves more. With traced offsets and
-            neither bound, each row has room for the labels of the whole batch.
+        max_input_length: The most frames in any row of a packed `input`, which also limits its
+            labels. It is static under `jit`, and only saves memory. A longer row raises an error,
+            or under `jit` gets a NaN loss.
+        max_label_length: The same for the labels in any row of a packed `label`. It saves more
+            memory than `max_input_length`. With traced offsets and neither bound, each row gets
+            room for the labels of the whole batch.
 
     Returns:
         `[B, 1]` losses. A row with too few frames has loss 0 and a zero gradient.
@@ -146,16 +148,18 @@ def sequence_conv(
     """A context window over packed rows, as Paddle's `sequence_conv` operator gives it.
 
     Args:
-        x: A `LoDTensor` of `[N, D]` frames. Traced offsets need no bound.
+        x: A `LoDTensor` of `[N, D]` frames. Its offsets may be traced.
         padding_data: The `pad_values` of `jax_ctc.sequence_conv`, or None.
-        filter: `[context_length * D, M]` weights. Row `k * D + d` meets tap `k` and feature `d`.
+        filter: `[context_length * D, M]` weights. Row `k * D + d` multiplies feature `d` of the
+            window's frame `k`.
         context_length: Frames in the window.
-        padding_trainable: Whether `padding_data` stands around each row, instead of zeros.
-        context_start: The window's first frame, relative to the output's.
+        padding_trainable: Whether to pad each row with `padding_data` instead of zeros.
+        context_start: The offset of the window's first frame from the output frame.
         context_stride: Must be 1, as in Paddle. `jax_ctc.sequence_conv` takes any stride.
 
     Returns:
-        A `LoDTensor` of `[N, M]` with the same offsets. Bad traced offsets make it NaN.
+        A `LoDTensor` of `[N, M]` with the same offsets. Under `jit`, invalid offsets make all of it
+        NaN.
 
     Example:
         >>> x = LoDTensor(jnp.array([[1.0], [2.0], [3.0], [4.0], [5.0]]), [0, 3, 5])
@@ -163,7 +167,7 @@ def sequence_conv(
         [[3. 6. 5. 9. 9.]]
     """
     if not isinstance(x, LoDTensor):
-        raise TypeError("`x` must be a `LoDTensor`. Padded rows go to `jax_ctc.sequence_conv`.")
+        raise TypeError("`x` must be a `LoDTensor`. For padded rows, use `jax_ctc.sequence_conv`.")
     window = Window(
         _checks.check_integer(context_length, "context_length"),
         _checks.check_integer(context_start, "context_start"),
@@ -210,12 +214,14 @@ def ctc_align(
         input_length: `[B]` or `[B, 1]` frames in each row of a padded `input`.
         blank: The class to drop.
         merge_repeated: Whether to merge equal classes on adjacent frames.
-        padding_value: What follows the tokens.
+        padding_value: The value that pads each row after its tokens.
 
     Returns:
-        The tokens in the form of `input`, and their `[B, 1]` numbers, which are -1 where a traced
-        length or offset is bad. Packed tokens are `[[-1]]` if there are none; under `jit` they keep
-        the input's size and end in padding.
+        `(tokens, lengths)`. The tokens are padded or packed, as `input` is. The lengths are
+        `[B, 1]`, and under `jit` they are -1 for a row whose length or offset is invalid.
+
+        Outside `jit`, packed data holds just the tokens, or `[[-1]]` if there are none. Under
+        `jit`, it has the size of the input, and is padded at its end.
 
     Example:
         >>> tokens, lengths = ctc_align([[1, 1, 0, 1], [0, 2, 2, 3]], [4, 3])

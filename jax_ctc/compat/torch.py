@@ -30,13 +30,14 @@ def ctc_loss(
 ) -> Array:
     """The CTC loss, as `torch.nn.functional.ctc_loss` gives it.
 
-    The gradient is the true derivative, minus the posteriors. PyTorch adds `exp(log_probs)` to it,
-    which cancels on the way back through log-softmax, so the gradients of the logits agree.
+    The gradient with respect to `log_probs` is the true derivative, `-posteriors`. PyTorch returns
+    `exp(log_probs) - posteriors` instead. The extra term cancels in the backward pass of
+    log-softmax, so both give the same gradient with respect to the logits.
 
     Args:
         log_probs: `[T, B, V]` log-probabilities, or `[T, V]` for one row.
-        targets: `[B, U]` padded labels, or `[N]` labels of all rows end to end, which negative
-            padding may follow.
+        targets: `[B, U]` padded labels, or `[N]` labels of all rows end to end. Negative padding
+            may follow the last row.
         input_lengths: `[B]` frames in each row.
         target_lengths: `[B]` labels in each row.
         blank: The blank's class.
@@ -45,8 +46,8 @@ def ctc_loss(
         zero_infinity: Whether a row with no alignment has loss 0 instead of `+inf`.
         normalize: Whether to apply log-softmax, so that `log_probs` may be logits. That is far
             faster than calling `jax.nn.log_softmax` first.
-        max_label_length: For concatenated targets, a static bound on traced `target_lengths`, which
-            saves memory. A longer row is NaN.
+        max_label_length: The most labels in any row of concatenated `targets`. It is static, and
+            saves memory under `jit`. A longer row raises an error, or under `jit` gets a NaN loss.
 
     Returns:
         A scalar, or with `reduction="none"` a loss for each row.

@@ -28,8 +28,9 @@ def ctc(
         label_lengths: `[B]` labels in each row.
         input_lengths: `[B]` frames in each row.
         blank_label: The blank's class.
-        max_label_length: A static bound on traced `label_lengths`, which saves memory. A longer row
-            is NaN. Without one, there is room for as many labels as frames.
+        max_label_length: The most labels in any row. It is static, and saves memory under `jit`,
+            where by default each row gets room for as many labels as frames. A longer row raises an
+            error, or under `jit` gets a NaN loss.
 
     Returns:
         `[B]` costs. A row with too few frames has cost 0 and a zero gradient.

@@ -460,7 +460,7 @@ def test_mistakes():
         align_text(np.exp(logits) / np.exp(logits).sum(-1, keepdims=True), ["Hi."], LETTERS)
     with pytest.raises(ValueError, match="can spell no word of the text"):
         align_text(logits, ["Привет"], LETTERS)
-    with pytest.raises(ValueError, match="says '2' as '2nd'"):
+    with pytest.raises(ValueError, match="gives '2nd' for '2'"):
         align_text(logits, ["2"], LETTERS, spoken={"2": "2nd"})
     logits[7, 3] = np.nan
     with pytest.raises(ValueError, match="Frame 7 of `logits` holds nan"):

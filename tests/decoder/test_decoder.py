@@ -181,7 +181,7 @@ def test_tuning_finds_the_weight_that_corrects_a_word(tmp_path):
     assert tuned.weights == {"lm_weight": 0.8, "word_bonus": 0.5, "unknown_penalty": np.inf}
     assert [x.text for x in tuned.decode(clips)] == ["cab", "bab cab"]
     assert decoder.tune(clips, ["bab", "bab cab"]).weights == decoder.weights
-    with pytest.raises(ValueError, match="another letter case"):
+    with pytest.raises(ValueError, match="differ in letter case"):
         decoder.tune(clips, ["CAB", "BAB CAB"])
     with pytest.raises(ValueError, match="2 hypotheses for 1 references"):
         decoder.tune(clips, ["cab"])

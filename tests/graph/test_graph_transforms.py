@@ -115,5 +115,5 @@ def test_batches_within_max_arcs_have_one_shape(backend):
     np.testing.assert_allclose(found, graph_loss(logits, LabelGraph.stack(batches[1])), 1e-6)
     with pytest.raises(ValueError, match="19 arcs, but `max_arcs` is 18"):
         LabelGraph.stack(batches[1], max_arcs=18)
-    with pytest.raises(ValueError, match="Number them without gaps"):
+    with pytest.raises(ValueError, match="Number the states without gaps"):
         LabelGraph.stack([LabelGraph.from_arcs([(0, 30, 1)], [30])], max_arcs=19)

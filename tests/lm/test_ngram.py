@@ -350,7 +350,7 @@ def test_guesses_are_shown_and_saved(load, tmp_path):
 def test_other_marks_are_judged_by_the_words_around_them(load):
     assert load(unigrams(the=-0.4, cat=-0.4, **{"_": -1, "<sp>": -1})).unit == "word"
     assert load(unigrams(a=-0.3, b=-0.3, **{"|": -2})).unit == "token"
-    with pytest.raises(ValueError, match="none is or holds the word delimiter"):
+    with pytest.raises(ValueError, match="none of them holds the word delimiter"):
         load(unigrams(a=-0.4, b=-0.4, **{"<w>": -0.6}))
     with pytest.raises(ValueError, match="are not tokens of the vocabulary"):
         load(unigrams(at=-0.4, the=-0.4, **{"c@@": -0.7}))
@@ -380,7 +380,7 @@ def test_a_script_without_spaces(load, delimiters):
     vocabulary = Vocabulary(f"-我们你好世{delimiters}")
     lm = load(unigrams(我=-0.5, 你=-0.7, 好=-1), vocabulary)
     np.testing.assert_allclose(log10_scores(lm, ["你好"], vocabulary), -1.7, 1e-5)
-    with pytest.raises(ValueError, match="a model of its tokens"):
+    with pytest.raises(ValueError, match="a model of the vocabulary's tokens"):
         load(unigrams(我=-0.3, 你=-0.5, 你好=-1), vocabulary)
 
     logits = 9.0 * np.eye(len(vocabulary))[[1, 2, 3, 4, 2]]
@@ -422,7 +422,7 @@ def test_models_that_cannot_work_are_refused(load):
         load(TEXT, Vocabulary("-thecafén"), unit="token")
     with pytest.raises(ValueError, match="needs a vocabulary with a `word_delimiter`"):
         load(TEXT, Vocabulary("-thecafén"))
-    with pytest.raises(ValueError, match="none is or holds the word delimiter"):
+    with pytest.raises(ValueError, match="none of them holds the word delimiter"):
         load(arpa_text(random_ngrams(0, "abc", 2)))
     for unit, message in {None: "are not tokens", "word": "cannot be spelled"}.items():
         with pytest.raises(ValueError, match=message):

@@ -57,7 +57,7 @@ def small(**changes):
         ),
         (
             {"logit_segment_ids": np.array([[1, 1, 2, 0], [1, 2, 0, 2]])},
-            "`logit_segment_ids` holds 2 in row 1 at places that are not adjacent",
+            "`logit_segment_ids` holds 2 in row 1 at positions that are not adjacent",
         ),
         ({"labels": np.array([[1, 2, 0], [1, 0, 2]])}, "`labels` holds 0 in row 1 at position 1"),
         ({"labels": np.array([[3, 2, 0], [1, 1, 2]])}, "`labels` holds 3 in row 0 at position 0"),

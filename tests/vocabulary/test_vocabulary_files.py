@@ -257,7 +257,7 @@ def test_a_tokenizer_json_splits_by_its_merges(folder):
         ("tokens_txt", "IQ== 0\nIHRoZQ== 1\naW5n 2\n", "base64"),
         ("config_yaml", "labels:\n- a\n", "model's settings"),
         ("vocab_json", '{"a": 0,', "vocab.json is not JSON"),
-        ("vocab_json", {"model_type": "wav2vec2"}, "'model_type' has no whole number"),
+        ("vocab_json", {"model_type": "wav2vec2"}, "'model_type' is not an integer"),
         ("vocab_json", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("tokenizer_json", {"model": {"type": "none"}}, "cannot parse it"),
         ("bpe_model", "weights", "cannot parse it"),

@@ -43,7 +43,7 @@ def _encoded(given: Iterable[str], encoding: str) -> list[bytes]:
     words = [] if is_one_name else [*MARKERS, *given]
     if is_one_name or not all(isinstance(word, str) for word in words):
         raise TypeError(
-            "`words` must be a list of words as strings, or an open text file of one to a line."
+            "`words` must be a list of words as strings, or an open text file with one per line."
         )
     return [word.rstrip("\r\n").encode(encoding, "surrogateescape") for word in words]
 
@@ -68,8 +68,8 @@ def _matching_words(file: BinaryFile, hashes: np.ndarray, listed: list[bytes]) -
     if len(words) < len(hashes):
         raise ValueError(
             f"{file.path} was built without its words, and the list of them lacks "
-            f"{len(hashes) - len(words):,} of the {len(hashes):,}. Each must be as the model wrote "
-            "it, in the same letter case and with nothing beside it."
+            f"{len(hashes) - len(words):,} of the {len(hashes):,}. Each entry must be exactly one "
+            "of the model's words, in the same letter case, with no count or pronunciation."
         )
     return words
 

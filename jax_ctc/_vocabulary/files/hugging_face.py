@@ -24,7 +24,9 @@ def read_hugging_face(file: Path, language: str | None, blank_id: int | None) ->
         is_shared = model.get("pad_token_id") == 0 and token_list.starts_as_fairseq(spec.tokens)
         model = {"pad_token_id": 0} if is_shared else {}
     elif language is not None:
-        raise ValueError("`language` is for a vocab.json that holds several, and this holds one.")
+        raise ValueError(
+            "`language` is for a vocab.json that holds several languages, and this file holds one."
+        )
     elif isinstance(content, dict) and isinstance(content.get("model"), dict):
         spec = _read_tokenizer_json(content)
     else:
@@ -93,8 +95,8 @@ def _with_added_tokens(content: Any, file: Path, settings: dict[str, Any]) -> tu
         content = {token: int(key) for key, token in content.items()}
     if odd := [key for key, label in content.items() if not isinstance(label, int)]:
         raise ValueError(
-            f"It should map tokens to classes, but {odd[0]!r} has no whole number. Pass the "
-            "model's folder, or give its list of tokens to `Vocabulary`."
+            f"It should map tokens to classes, but the class of {odd[0]!r} is not an integer. "
+            "Pass the model's folder, or give its list of tokens to `Vocabulary`."
         )
     taken = set(content.values())
     added = _added_tokens(file, settings).items()

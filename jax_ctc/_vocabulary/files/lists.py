@@ -35,11 +35,13 @@ def read_list(file: Path, blank_id: int | None, delimiter: str | None) -> Vocabu
         odd = [number for number, line in rows.items() if re.search(r"\S[ \t]+\S", line)]
     if odd:
         raise ValueError(
-            f"Line {odd[0]} is {rows[odd[0]][:60]!r}, but every line must hold one token, or "
-            "every line a token and its class."
+            f"Line {odd[0]} is {rows[odd[0]][:60]!r}. Either every line must hold one token, or "
+            "every line must hold a token and its class."
         )
     if len(rows) == 1 and len(rows.get(1, "")) > 1:
-        raise ValueError("It lists one token. If each character is a token, write one a line.")
+        raise ValueError(
+            "It lists one token. If each character is a token, put each on a line of its own."
+        )
     if rows and all(re.search(".,.", line) for line in rows.values()):
         raise ValueError("It is a table with commas. Give its column of tokens to `Vocabulary`.")
     tokens = tuple(line.strip(" \t") or line[:1] for line in lines)
@@ -118,7 +120,8 @@ def _read_plain(
         if " " not in tokens and not _speech_delimiter(tokens):
             raise ValueError(
                 f"Line 1, {tokens[0]!r}, may be the blank or a printed character. Give the list to "
-                f"`Vocabulary`: as it is, or for PaddleOCR as `[{BLANK!r}, *tokens, ' ']`."
+                "`Vocabulary`: unchanged if that line is the blank, or as "
+                f"`[{BLANK!r}, *tokens, ' ']` for a PaddleOCR model."
             )
     elif blank_id == 0 and tokens[0] != HOLE and not is_name(tokens[0]):
         tokens, added = (BLANK, *tokens), (BLANK,)

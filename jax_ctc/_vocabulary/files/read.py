@@ -28,7 +28,7 @@ def read_vocabulary(
         if file.suffix.lower() == ".json":
             spec = read_hugging_face(file, language, blank_id)
         elif language is not None:
-            raise ValueError("`language` is for a vocab.json that holds several.")
+            raise ValueError("`language` is for a vocab.json that holds several languages.")
         elif file.suffix.lower() in _SENTENCEPIECE_SUFFIXES:
             spec = _read_sentencepiece(file)
         else:
@@ -85,8 +85,8 @@ def _no_blank(tokens: tuple[str, ...], likely: list[int]) -> str:
     return (
         "It does not say which class is the blank. Pass `blank_id=-1` if the blank follows the "
         "last token, as in NeMo, or `blank_id=0` if it comes first, as in PaddleOCR and "
-        "SpeechBrain. WeNet and ESPnet number a SentencePiece model's pieces anew: pass their "
-        "list of tokens instead."
+        "SpeechBrain. WeNet and ESPnet renumber a SentencePiece model's pieces, so for those "
+        "toolkits pass the model's list of tokens instead."
     )
 
 

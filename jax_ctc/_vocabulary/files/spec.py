@@ -39,7 +39,9 @@ def read_bytes(file: Path) -> bytes:
     with file.open("rb") as stream:
         data = stream.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
-        raise ValueError(f"{file.name} is over {MAX_FILE_BYTES >> 20} MiB, which no vocabulary is.")
+        raise ValueError(
+            f"{file.name} is over {MAX_FILE_BYTES >> 20} MiB, which is too large for a vocabulary."
+        )
     if not data:
         raise ValueError(f"{file.name} is empty.")
     if data.startswith(b"version https://git-lfs"):
@@ -52,7 +54,9 @@ def read_text(file: Path) -> str:
         text = read_bytes(file).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"Line {line} of {file.name} is not UTF-8 text; save it so.") from error
+        raise ValueError(
+            f"Line {line} of {file.name} is not UTF-8 text. Save the file as UTF-8."
+        ) from error
     if text.count("\0") > 2:
         raise ValueError(f"{file.name} is binary or UTF-16, and must be UTF-8 text.")
     return text

@@ -83,7 +83,7 @@ class Encoder:
     def why_not(self, word: str, blank_token: str) -> str:
         word = composed(word)
         if self._layout == "token":
-            reason = f"{word!r} is not a token, and in this vocabulary each word is one."
+            reason = f"{word!r} is not a token, and in this vocabulary each word must be one."
             return reason + self._case_hint(word)
         place = self._first_unspelled(word)
         character = word[place]
@@ -101,7 +101,7 @@ class Encoder:
         if place > 0 and self.spell(word[place:]):
             return f"{reason} Tokens have it only at the start of a word: put a space before it."
         if place == 0 and self._prefix and _spelled_start(self._marked, word):
-            return f"{reason} Tokens have it, but none can start a word with it."
+            return f"{reason} Some tokens have it, but none can start a word with it."
         return f"{reason} Remove it, or write it out as it is spoken."
 
     def _case_hint(self, word: str) -> str:

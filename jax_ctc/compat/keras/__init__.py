@@ -1,8 +1,10 @@
 """The CTC functions of Keras 3, for models on its JAX backend.
 
-`CTC` is `keras.losses.CTC` with our loss, and `CTCLayer` is the layer of Keras's text recognition
-tutorials. They alone need Keras, which importing them also imports.
-`backend` has the two older functions of `keras.backend`, which take probabilities.
+The module also has two classes. `CTC` is a replacement for `keras.losses.CTC`, and `CTCLayer` for
+the layer of that name in Keras's text recognition tutorials. Only these two need Keras to be
+installed, and importing either of them imports Keras.
+
+The submodule `backend` has the two older functions of `keras.backend`, which take probabilities.
 """
 
 from typing import TYPE_CHECKING, Any

@@ -23,9 +23,9 @@ def ctc(y_true: ArrayLike, y_pred: ArrayLike) -> Array:
 
     Args:
         y_true: `[B, U]` classes, padded with -1 or with 0, which is the blank. They may be floats.
-        y_pred: `[B, T, V]` logits. Frames that Keras has masked are skipped. A model that masks
-            frames must be compiled with `CTC()`, since Keras weights a function's result by the
-            mask.
+        y_pred: `[B, T, V]` logits. Frames that Keras has masked are skipped. If the model masks
+            frames, compile it with the class `CTC()` instead, because Keras would multiply this
+            function's losses by the frame mask.
 
     Returns:
         `[B]` losses. A row with no alignment has loss 1e5 and a zero gradient.
@@ -117,9 +117,9 @@ def ctc_decode(
         mask_index: The blank's class. None means `V - 1`.
 
     Returns:
-        `[paths, B, T]` labels padded with -1, and `[B, paths]` scores. A beam search's are
-        log-probabilities, and `-inf` for a labelling that does not exist. Greedy decoding has one
-        path, and scores minus the sum of each frame's largest input.
+        `[paths, B, T]` labels padded with -1, and `[B, paths]` scores. With beam search, a score is
+        a log-probability, or `-inf` if the row has fewer than `top_paths` labellings. Greedy
+        decoding returns one path, whose score is `-inputs.max(-1).sum(-1)` over the row's frames.
 
     Example:
         >>> labels, scores = ctc_decode(jnp.eye(3)[None], [3])

@@ -80,8 +80,9 @@ def ctc_decode(
         top_paths: How many labellings a beam search returns.
 
     Returns:
-        A list with each path's `[B, T]` labels, padded with -1, and `[B, paths]` scores. A beam
-        search's are log-probabilities, and greedy decoding's is minus its path's.
+        A list with each path's `[B, T]` labels, padded with -1, and `[B, paths]` scores. With beam
+        search, a score is the labelling's log-probability. With greedy decoding, it is minus the
+        log-probability of the best path.
 
     Example:
         >>> labels, _ = ctc_decode(jnp.eye(3)[None], [3])

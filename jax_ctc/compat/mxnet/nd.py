@@ -35,7 +35,8 @@ def ctc_loss(
         data: `[T, B, V]` logits.
         label: `[B, U]` classes. Without `label_lengths`, a row ends at its first padding value.
         data_lengths: `[B]` frames in each row.
-        label_lengths: `[B]` labels in each row. Without `data_lengths`, they may come third.
+        label_lengths: `[B]` labels in each row. If `data_lengths` is not used, these may be passed
+            as the third positional argument.
         use_data_lengths: Whether `data_lengths` is given.
         use_label_lengths: Whether `label_lengths` is given.
         blank_label: `"first"`: the blank is class 0, and labels are padded with 0. `"last"`: it is

@@ -34,9 +34,10 @@ def ctc_greedy_decoder(
         blank_index: The blank's class. None means `V - 1`.
 
     Returns:
-        A list of one `SparseTensor`, and `[B, 1]` minus the sum of each frame's largest input, with
-        no softmax. They are NumPy arrays, except under `jit`, where the `SparseTensor` has `B * T`
-        entries and ends in padding. A row with NaN or `+inf` in a frame is empty and scores NaN.
+        `([decoded], neg_sum_logits)`. `decoded` is a `SparseTensor`. `neg_sum_logits` is `[B, 1]`:
+        minus the sum of each frame's largest input, with no softmax. The results are NumPy arrays,
+        except under `jit`, where the `SparseTensor` has `B * T` entries and ends in padding. A row
+        with NaN or `+inf` in a frame is empty and scores NaN.
 
     Example:
         >>> (decoded,), neg_sum_logits = ctc_greedy_decoder(jnp.eye(3)[:, None], [3])
@@ -67,8 +68,9 @@ def ctc_beam_search_decoder(
 ) -> tuple[list[SparseTensor], Any]:
     """The best labellings of each row, as `tf.nn.ctc_beam_search_decoder` gives them.
 
-    The blank is `V - 1`, and only `beam_width` prunes. When it does, results can differ: we keep
-    the best prefixes of each frame, and TensorFlow sometimes loses one of them.
+    The blank is `V - 1`, and only `beam_width` prunes. When the beam is full, the results can
+    differ from TensorFlow's: this function always keeps each frame's best prefixes, and TensorFlow
+    sometimes loses one of them.
 
     Args:
         inputs: `[T, B, V]` logits.

@@ -35,15 +35,17 @@ def ctc_loss(
         preprocess_collapse_repeated: Whether to reduce each run of equal labels to one first.
         ctc_merge_repeated: Whether a label may last several frames. If not, each takes exactly one.
         ignore_longer_outputs_than_inputs: Whether a row with more labels than frames, counted
-            before collapsing, has loss 0 and a zero gradient. If not, it is an error, or NaN if
-            traced.
-        time_major: If not, `inputs` are `[B, T, V]`.
+            before collapsing, has loss 0 and a zero gradient. If False, such a row raises an error,
+            or under `jit` gets a NaN loss.
+        time_major: If False, `inputs` are `[B, T, V]`.
         logits: Another name for `inputs`.
-        max_label_length: A static bound on the rows of traced labels, which saves memory. A longer
-            row is NaN. Without one, there is room for as many labels as frames.
+        max_label_length: The most labels in any row. It is static, and saves memory under `jit`,
+            where by default each row gets room for as many labels as frames. A longer row raises an
+            error, or under `jit` gets a NaN loss.
 
     Returns:
-        `[B]` losses. A row that lacks frames only because of its repeats has loss `+inf`.
+        `[B]` losses. A row with a frame for each label, but too few for the blanks between its
+        repeated labels, has loss `+inf`.
 
     Example:
         >>> labels = SparseTensor([[0, 0], [0, 1], [1, 0]], [0, 1, 1], [2, 2])

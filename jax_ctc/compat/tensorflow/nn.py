@@ -35,12 +35,13 @@ def ctc_loss(
         logits: `[T, B, V]` scores.
         label_length: `[B]` labels in each row. Sparse labels ignore it.
         logit_length: `[B]` frames in each row.
-        logits_time_major: If not, `logits` are `[B, T, V]`.
+        logits_time_major: If False, `logits` are `[B, T, V]`.
         unique: Ignored. It only makes TensorFlow faster.
-        blank_index: The blank's class. Sparse labels need one, and for dense ones None means 0.
+        blank_index: The blank's class. It is required for sparse labels. For dense labels, None
+            means 0.
         name: Ignored.
-        max_label_length: A static bound on the rows of traced sparse labels, which saves memory. A
-            longer row is NaN.
+        max_label_length: The most labels in any row of sparse `labels`. It is static, and saves
+            memory under `jit`. A longer row raises an error, or under `jit` gets a NaN loss.
 
     Returns:
         `[B]` losses. A row with no alignment has loss `+inf` and a zero gradient.
