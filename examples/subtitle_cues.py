@@ -1,4 +1,7 @@
-"""Where cues and their rows end, and when each is on the screen. Times are in seconds."""
+"""Divides timed words into cues, and decides when each cue is on the screen.
+
+A cue is the text that is shown at one time, and a row is one line of it. Times are in seconds.
+"""
 
 import itertools
 import math
@@ -10,7 +13,8 @@ from uniseg.linebreak import line_break_boundaries
 from wcwidth import wcswidth
 
 COLUMNS = 42
-SHORTEST_CUE, LONGEST_CUE = 0.84, 7.0  # The former is 5/6 s, with room for rounding.
+SHORTEST_CUE = 0.84  # 5/6 s, with room for rounding.
+LONGEST_CUE = 7.0
 BETWEEN_CUES = 0.084  # Two frames of film, so that the eye notices a new cue.
 SHORTEST_BLANK = 0.5  # A screen that is blank for less seems to flicker.
 LINGER = 0.4  # A model's tokens end before their sounds do.
@@ -20,16 +24,16 @@ LONG_PAUSE = 0.5
 
 # The cost of ending a cue or a row at each kind of place.
 AFTER_SENTENCE, AFTER_CLAUSE, AFTER_WORD, AFTER_SHORT_WORD, UNBREAKABLE = 0, 1, 5, 9, 30
-# The costs of a cue, and of its flaws.
+# The cost of each cue and second row, and of each flaw. A flash is a cue that is too brief to read.
 EACH_CUE, SECOND_ROW = 2, 1
 UNEVEN_ROWS, JOINED_SENTENCES, LONE_WORD, FLASH = 6, 6, 12, 100
 EACH_SECOND_OF_PAUSE, EACH_SECOND_TOO_LONG = 10, 20
 
 CLAUSE_END = regex.compile(r"[\p{Terminal_Punctuation}\p{Pd}…]\p{P}*$")
 AFTER_DASH = regex.compile(r"(?<=\w(?:--|—))(?=\w)")
-# "Prof.", "J." or "5." within a sentence. Not "ill.", which may be an end that was missed.
+# Matches "Prof.", "J." or "5." within a sentence, but not "ill.", which may really end a sentence.
 TITLE_OR_ORDINAL = regex.compile(r"\W*(\p{Lu}\w*|\d+)\.")
-# In many languages these are articles and prepositions, which belong with the next word.
+# In many languages short words are articles and prepositions, which belong with the next word.
 SHORT_WORD = regex.compile(r"\W*(\p{Cased}{1,3}|[\d,.]*\d|&)")
 
 
@@ -45,8 +49,8 @@ class Piece(NamedTuple):
     text: str  # With the space after it.
     start: float
     end: float
-    columns: int  # Without that space.
-    space: int
+    columns: int  # The width of the text, without that space.
+    space: int  # The width of that space.
     break_cost: float
     ends_sentence: bool
 
@@ -60,7 +64,7 @@ class Division(NamedTuple):
 
 
 def cues(segments, duration=math.inf):
-    """Cues for the sentences that were said, in a recording of that duration."""
+    """Returns cues for the sentences that were said. No cue lasts past `duration`."""
     pieces = [piece for segment in segments if segment.text for piece in split(segment)]
     return time_on_screen(cheapest_cues(pieces), duration)
 
@@ -71,10 +75,10 @@ def width(text):
 
 
 def without_long_unsaid(segment):
-    """The sentence less each unsaid passage that is wider than a row, and those passages.
+    """Returns the sentence without its unsaid passages that are wider than a row, and the passages.
 
-    Such a passage has no time of its own in which to be read. A short one, such as a speaker's
-    name, can share a cue with speech.
+    An unsaid passage has no time of its own in which to be read. A short one, such as a speaker's
+    name, is kept, because it can share a cue with speech.
     """
     text, words, passages, position = "", [], [], 0
     for is_unsaid, group in itertools.groupby(segment.words, lambda word: word.start == word.end):
@@ -107,7 +111,10 @@ def split(segment):
 
 
 def parts_of(word):
-    """Divides a word after a dash, or into characters if it fits on no row, and shares its time."""
+    """Divides a word after each dash, or into characters if it fits on no row.
+
+    Each part gets a share of the word's time.
+    """
     is_too_wide = width(word.text) > COLUMNS
     parts = grapheme_clusters(word.text) if is_too_wide else AFTER_DASH.split(word.text)
     start, step = word.start, (word.end - word.start) / len(word.text)
@@ -169,7 +176,8 @@ def cue_cost(pieces, first, last):
     """The cost of showing `pieces[first:last]` together, whatever their rows."""
     opening, closing = pieces[first], pieces[last - 1]
     next_start = pieces[last].start if last < len(pieces) else math.inf
-    cost = EACH_CUE + 2 * closing.break_cost  # The eye cannot look ahead, as it can to a row.
+    # A bad break costs more between cues than between rows, since the viewer cannot read ahead.
+    cost = EACH_CUE + 2 * closing.break_cost
     cost += EACH_SECOND_TOO_LONG * max(closing.end + LINGER - opening.start - LONGEST_CUE, 0)
     for piece, following in itertools.pairwise(pieces[first:last]):
         cost += EACH_SECOND_OF_PAUSE * max(following.start - piece.end - LONG_PAUSE, 0)
@@ -184,7 +192,7 @@ def cue_cost(pieces, first, last):
 
 
 def time_on_screen(spoken, duration):
-    """Gives cues that are timed as they are spoken the time to be read, without overlaps."""
+    """Extends each cue beyond its speech until it can be read, without making cues overlap."""
     shown = []
     for cue, following in itertools.zip_longest(spoken, spoken[1:]):
         earliest = shown[-1].end + BETWEEN_CUES if shown else 0
@@ -201,10 +209,10 @@ def time_on_screen(spoken, duration):
 
 
 def retime(old_cues, segments, duration):
-    """New times for a file's cues, given a segment for each. A cue that has no place gets None.
+    """Returns a file's cues with new times, given a segment for each cue.
 
-    One that is not said, such as "[door slams]", moves with the said cue before it, or with the
-    first, and is kept if it has room there.
+    A cue that is not said, such as "[door slams]", is shifted as much as the last spoken cue before
+    it, or the first spoken cue if none is before it. If it then has no room, it becomes None.
     """
     said = [i for i, segment in enumerate(segments) if segment.start is not None]
     spoken = [Cue(segments[i].start, segments[i].end, segments[i].text) for i in said]

@@ -1,7 +1,8 @@
-"""SRT and WebVTT files.
+"""Reads and writes SRT and WebVTT files.
 
 A file's cues keep their names, settings and markup, and its other blocks are kept too, so that
-re-timing changes only times. Subtitle libraries convert all that to a format of their own.
+re-timing changes only times. Subtitle libraries would lose some of that, since they convert each
+file to a format of their own.
 """
 
 import html
@@ -16,9 +17,12 @@ LIKE_A_TIMING = re.compile(r"\s*-?\d+:\d+\S*\s*[-–—]+\s*>")
 VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
 TAGS = {
     "srt": re.compile(r"(</?(?:[bisu]|font\b[^>]*)>|\{\\[^}]*\})", re.IGNORECASE),
-    "vtt": re.compile(r"(<rt>.*?</rt>|<[^<>]*>)"),  # The former is a reading, not more speech.
+    # Ruby text, in <rt>, shows how the text before it is pronounced, so it is not more speech.
+    "vtt": re.compile(r"(<rt>.*?</rt>|<[^<>]*>)"),
 }
-TIME_TAG = re.compile(rf"<{TIME}>")  # Re-timing would leave it outside its cue.
+TIME_TAG = re.compile(
+    rf"<{TIME}>"
+)  # These are dropped, as re-timing could leave one outside its cue.
 SHARED_TAG = re.compile(r"</?[biu]>", re.IGNORECASE)
 # SRT has no escapes. An invisible word joiner after these hides them from a player's parser.
 SRT_MARKUP_START = re.compile(r"<(?=\S)|&(?=#?\w+;)|\{(?=\\|\w:)|\\(?=[Nnh])|--(?=>)")
@@ -45,7 +49,7 @@ class Subtitles(NamedTuple):
 
     @classmethod
     def from_string(cls, text):
-        """Raises a ValueError that names the line, rather than take a part of a file for text."""
+        """Parses a file. A malformed cue raises a ValueError that names its line."""
         kind = "vtt" if text.lstrip().startswith("WEBVTT") else "srt"
         blocks = []
         for number, lines in split_blocks(text, kind):
@@ -99,7 +103,7 @@ class Subtitles(NamedTuple):
         return "".join(block + "\n\n" for block in written)
 
     def converted(self, kind):
-        """The entries in the other format, with the styles that both have."""
+        """Returns the entries in the other format, keeping only the styles that both have."""
         entries = []
         for entry in self.entries:
             markup = ""
@@ -124,9 +128,10 @@ def is_timing(line):
 
 
 def split_blocks(text, kind):
-    """The number of each block's first line, and its lines.
+    """Returns, for each block, the number of its first line and the list of its lines.
 
-    Files that were edited by hand lack blank lines between cues, or have them within one.
+    Blank lines are not enough to find the blocks. A file that was edited by hand may lack them
+    between cues, or have them within a cue.
     """
     numbered = [(n, line.rstrip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     blocks, previous_number, follows_name = [], -1, False

@@ -1,4 +1,4 @@
-"""The sentences of a plain text, in any script."""
+"""Splits a plain text, in any script, into sentences."""
 
 import itertools
 import statistics
@@ -10,7 +10,8 @@ from subtitle_cues import width
 NARROWEST_PAGE = 50  # Columns. A shorter line was probably ended on purpose.
 STOP = regex.compile(r"\p{Sentence_Terminal}")
 QUOTATION_MARK = regex.compile(r"""["“”„«»]|\B['‘’]|['‘’]\B""")
-# Any marks before a space, French ones after a space, or closing ones in a script without spaces.
+# Quotation marks that belong to the sentence before them: any that a space follows, a French one
+# after its space, or closing ones in a script without spaces.
 CLOSING_MARKS = regex.compile(r"""(?:["“”«»'‘’]+|\s»)(?!\S)|[”’»]*""")
 ORDINAL_AT_END = regex.compile(r"(?<!\S)\d{1,2}\.\s*$")
 SPEECH_TAG = regex.compile(r"""(?<=["“”«»'‘’])\s+\p{Ll}""")  # As in: "Who?" she asked.
@@ -33,8 +34,9 @@ def split_sentences(text, language):
 def unwrap(lines):
     """Joins a paragraph's lines where only the page's width ended them."""
     if len(lines) == 1 or not any(map(STOP.search, lines)):
-        return lines  # Lyrics or headings, which nothing else divides.
-    # Not all of a typical line, since wrapping by hand or in a proportional font is ragged.
+        return lines  # With no full stops, as in lyrics or headings, each line is a sentence.
+    # The page's width is taken as 80% of a typical line, since wrapping by hand, or in a
+    # proportional font, is ragged.
     page = max(NARROWEST_PAGE, 0.8 * statistics.median(map(width, lines[:-1])))
     joined = [lines[0]]
     for line, following in itertools.pairwise(lines):
@@ -49,8 +51,8 @@ def unwrap(lines):
 def split_line(line, language):
     start = 0
     for end in sentence_ends(line, language):
-        # A stop after a small number may be an ordinal's or a list's. A false end does more harm
-        # than a missed one, since a cue can still end at the pause.
+        # A full stop after a small number may mark an ordinal or an item of a list. A false end
+        # does more harm than a missed one, since a cue can still end at the pause.
         goes_on = ORDINAL_AT_END.search(line[start:end]) or SPEECH_TAG.match(line, end)
         if end == len(line) or not goes_on:
             if sentence := line[start:end].strip():
@@ -59,7 +61,8 @@ def split_line(line, language):
 
 
 def sentence_ends(line, language):
-    """sentencex keeps a quotation whole, however long, so it is not shown the marks."""
+    """Yields the offset at which each sentence ends."""
+    # sentencex never splits a quotation, however long it is, so hide the quotation marks from it.
     masked, end = QUOTATION_MARK.sub(" ", line), 0
     for sentence in filter(None, map(str.strip, sentencex.segment(language, masked))):
         end = masked.index(sentence, end) + len(sentence)

@@ -17,11 +17,12 @@ from subtitle_cues import COLUMNS, cues, retime, without_long_unsaid
 from subtitle_formats import Subtitles, has_cues, timestamp
 from subtitle_sentences import split_sentences
 from tqdm.auto import tqdm
-from transcribe import WINDOW_SECONDS, AcousticModel, check_audio
+from transcribe import DEFAULT_MODEL, WINDOW_SECONDS, AcousticModel, check_audio
 
 import jax_ctc
 
-LEAST_CONFIDENCE = 0.4  # One clear word that the text adds or lacks takes a sentence below it.
+# A sentence falls below this if its text has one clear word too many or too few.
+LEAST_CONFIDENCE = 0.4
 
 
 @functools.cache  # A pipe can be read only once.
@@ -34,7 +35,7 @@ def read_text(parser, path):
         parser.error(f"{path} is not UTF-8 ({error}); save it as that")
     if "\0" in text:
         parser.error(f"{path} is not UTF-8 text (it has null bytes); save it as that")
-    # Files that were joined have more byte order marks, and old ones may end with Ctrl-Z.
+    # Concatenated files have byte order marks in the middle, and old files may end with Ctrl-Z.
     return text.replace("\ufeff", "").removesuffix("\x1a")
 
 
@@ -43,7 +44,7 @@ def read_sentences(parser, path, language="en"):
 
 
 def read_subtitles(parser, path):
-    """The file's subtitles, or None if it is plain text."""
+    """Returns the file's subtitles, or None if it is plain text."""
     text = read_text(parser, path)
     if path.suffix.lower() not in (".srt", ".vtt") and not has_cues(text):
         return None
@@ -90,8 +91,8 @@ def parse_arguments():
     parser.add_argument("recording", help="WAV, FLAC, Ogg or MP3, at any sampling rate")
     parser.add_argument("text", type=Path, help="plain text, or SRT or WebVTT to re-time; UTF-8")
     parser.add_argument("outputs", type=Path, nargs="+", help="names ending in .srt, .vtt, .jsonl")
-    parser.add_argument("--model", default="facebook/wav2vec2-base-960h", help="a name or a folder")
-    parser.add_argument("--language", default="en", help="the text's code, for its abbreviations")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a Hugging Face name or a folder")
+    parser.add_argument("--language", default="en", help="the text's language code, such as de")
     arguments = parser.parse_args()
     for output in arguments.outputs:
         is_known = output.suffix.lower() in (".srt", ".vtt", ".jsonl")

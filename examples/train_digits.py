@@ -20,7 +20,7 @@ STEPS = 700
 
 
 def load_split():
-    """(images, digits) for training, and those of 297 images that are held out."""
+    """Returns (images, digits) for 1,500 training images, and the same for 297 held-out ones."""
     data = load_digits()
     columns = (data.images / 16).swapaxes(1, 2).astype(np.float32)
     order = np.random.default_rng(0).permutation(len(columns))
@@ -28,14 +28,13 @@ def load_split():
 
 
 def write_strings(rng, images, digits, count):
-    """A batch of strings of 3 to 8 digits: frames, their counts, and labels padded with -1."""
+    """Makes strings of 3 to 8 digits. Returns their frames, frame counts and -1-padded labels."""
     frames = np.zeros((count, MAX_DIGITS * (SIZE + MAX_GAP), SIZE), np.float32)
     lengths = np.zeros(count, np.int32)
     labels = np.full((count, MAX_DIGITS), -1, np.int32)
     for row in range(count):
-        for place, pick in enumerate(
-            rng.integers(len(images), size=rng.integers(3, MAX_DIGITS + 1))
-        ):
+        picks = rng.integers(len(images), size=rng.integers(3, MAX_DIGITS + 1))
+        for place, pick in enumerate(picks):
             frames[row, lengths[row] : lengths[row] + SIZE] = images[pick]
             lengths[row] += SIZE + rng.integers(MAX_GAP + 1)
             labels[row, place] = digits[pick]
@@ -65,7 +64,7 @@ def train_step(model, optimizer, frames, lengths, labels):
 
 @nnx.jit
 def evaluate(model, frames, lengths, labels):
-    """What the model reads, and its character error rate."""
+    """Returns the labels that the model reads, and their character error rate."""
     read = jax_ctc.greedy_decode(model(frames), lengths, blank_id=BLANK).labels
     return read, jax_ctc.edit_distance(read, labels).distance.sum() / (labels >= 0).sum()
 

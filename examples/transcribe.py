@@ -5,6 +5,7 @@ python examples/transcribe.py talk.wav interview.flac --lm model.bin --words
 """
 
 import argparse
+import math
 import os
 
 import numpy as np
@@ -16,13 +17,14 @@ from transformers import AutoFeatureExtractor, AutoModelForCTC
 
 import jax_ctc
 
+DEFAULT_MODEL = "facebook/wav2vec2-base-960h"
 # The model hears a long file a window at a time, with some context on each side.
 WINDOW_SECONDS, CONTEXT_SECONDS = 20, 2
 LONGEST_PAUSE_IN_A_LINE, LONGEST_LINE = 0.5, 8.0  # Seconds.
 
 
 def model_folder(name, *more_files):
-    """A local folder with the model's vocabulary, and any more files that these patterns match."""
+    """Returns a local folder with the model's vocabulary, and the files that match `more_files`."""
     patterns = ["*.json", "*.model", *more_files]
     return name if os.path.isdir(name) else snapshot_download(name, allow_patterns=patterns)
 
@@ -33,6 +35,7 @@ class AcousticModel:
         self.extractor = AutoFeatureExtractor.from_pretrained(name)
         self.network = AutoModelForCTC.from_pretrained(name, dtype=torch.float32).eval()
         self.rate = self.extractor.sampling_rate
+        # Models state their frame rate in different ways, so measure it on two lengths of silence.
         short, long = (len(self.logits(np.zeros(n * self.rate, np.float32))) for n in (1, 3))
         self.frames_per_second = (long - short) / 2
 
@@ -43,10 +46,13 @@ class AcousticModel:
             return self.network(**features).logits[0].float().numpy()
 
     def chunks(self, path):
-        """Yields the file's logits, a window at a time. Some codecs cannot seek."""
+        """Yields the file's logits, a window at a time.
+
+        It reads the file once from start to end, and keeps the overlap, as some codecs cannot seek.
+        """
         with soundfile.SoundFile(path) as file:
             audio = np.zeros(0, np.float32)
-            for second in range(0, -(-file.frames // file.samplerate), WINDOW_SECONDS):
+            for second in range(0, math.ceil(file.frames / file.samplerate), WINDOW_SECONDS):
                 before = min(second, CONTEXT_SECONDS)
                 size = (before + WINDOW_SECONDS + CONTEXT_SECONDS) * file.samplerate
                 fresh = file.read(size - len(audio), "float32", always_2d=True).mean(axis=1)
@@ -67,7 +73,7 @@ def check_audio(parser, path):
 
 
 def lines(words):
-    """Groups words as subtitles do."""
+    """Groups words into lines, which end at a pause or when they have lasted too long."""
     line = []
     for word in words:
         if line and (
@@ -84,9 +90,10 @@ def lines(words):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs="+", help="WAV, FLAC, Ogg or MP3, at any sampling rate")
-    parser.add_argument("--model", default="facebook/wav2vec2-base-960h", help="a name or a folder")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a Hugging Face name or a folder")
     parser.add_argument(
-        "--lm", help="an ARPA file, a KenLM binary or a saved model, in place of the model's own"
+        "--lm",
+        help="a language model (ARPA, KenLM binary or saved), to replace any in the model's folder",
     )
     parser.add_argument("--hotwords", nargs="+", default=[], help="phrases to favour")
     parser.add_argument("--words", action="store_true", help="print a line for each word")
@@ -98,7 +105,7 @@ def main():
     vocabulary = model.vocabulary
     options = {"hotwords": arguments.hotwords, "seconds_per_frame": 1 / model.frames_per_second}
     try:
-        if arguments.lm:  # The folder's weights were chosen for its own language model.
+        if arguments.lm:  # Use our default weights, as the folder's are for its own language model.
             lm = jax_ctc.NgramModel.from_file(arguments.lm, vocabulary)
             decoder = jax_ctc.Decoder(vocabulary, lm=lm, **options)
         else:
@@ -113,7 +120,8 @@ def main():
             stream.push(chunk)
         words = stream.finish().words
         print(path)
-        for line in ([word] for word in words) if arguments.words else lines(words):
+        groups = [[word] for word in words] if arguments.words else lines(words)
+        for line in groups:
             print(f"{line[0].start:8.2f} {line[-1].end:8.2f}  {space.join(w.text for w in line)}")
 
 
