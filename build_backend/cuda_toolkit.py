@@ -43,7 +43,7 @@ class Request(NamedTuple):
 
 
 class Unusable(Exception):
-    """Why the kernels cannot be built in some way."""
+    """Says why a compiler, or a choice of architectures, cannot build the kernels."""
 
 
 def requirements(request: Request) -> list[str]:
@@ -74,7 +74,7 @@ def find_nvcc(request: Request, driver: Driver | None, folder: Path) -> str:
 
 
 def choose_architectures(asked: str, known: list[int], cards: list[int]) -> list[str]:
-    """In CMake's notation, given the architectures that the compiler knows."""
+    """The architectures to build for, in CMake's notation. The compiler supports `known`."""
     if asked not in ("", "native", "all"):
         return re.split("[,;]", asked)
     if asked == "native" and not cards:
@@ -128,7 +128,7 @@ def _packaged_nvcc(request: Request, driver: Driver, folder: Path) -> str:
 
 
 def _check(nvcc: str, request: Request, driver: Driver | None, major: int) -> None:
-    """That `nvcc`, whose kernels need a driver for CUDA `major`, is of use here."""
+    """Raises Unusable unless `nvcc` works here. Its kernels need a driver for CUDA `major`."""
     if major < 12:
         raise Unusable(f"{nvcc} is from CUDA {major}, and jax_ctc needs 12 or newer.")
     if driver and major > driver.major:

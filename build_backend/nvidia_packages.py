@@ -1,8 +1,9 @@
 """Makes a CUDA toolkit out of NVIDIA's packages on PyPI.
 
 CUDA 13's packages hold a whole compiler. CUDA 12's hold the assembler (`ptxas`), the headers and
-the runtime, but no `nvcc`. So for CUDA 12, 13.0's `nvcc` translates our source to PTX, and all that
-the driver meets, the machine code and the runtime, comes from 12.9.
+the runtime, but no `nvcc`. So for a CUDA 12 driver, the `nvcc` of CUDA 13.0 translates our source
+to PTX. Everything that the driver sees, which is the machine code and the runtime, comes from CUDA
+12.9.
 
 glibc 2.42 added `rsqrt`, and declares it `noexcept`. CUDA's headers do so only from 13.2, and
 earlier ones do not compile beside it.
@@ -65,7 +66,8 @@ def assemble(major: int, folder: Path) -> Path:
     link("nvidia-cuda-nvcc", "cu13/bin", "bin")
     link("nvidia-nvvm", "cu13/nvvm", "nvvm")
     if major == 12:
-        # A copy, since from a link GCC would find the unedited neighbours of the original.
+        # These headers are copied, because one may be edited below. GCC would follow a link, and
+        # then include the unedited header from beside the original.
         shutil.copytree(_locate("nvidia-cuda-crt", "cu13/include/crt"), folder / "include" / "crt")
         link("nvidia-cuda-cccl-cu12", "cuda_cccl/include", "include/cccl")
         link("nvidia-cuda-runtime-cu12", "cuda_runtime/include", "include")

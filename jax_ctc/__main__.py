@@ -52,7 +52,7 @@ def main() -> int:
     for device in dict.fromkeys([*jax.local_devices(), *jax.local_devices(backend="cpu")]):
         print(f"{device} ({device.device_kind}): {describe_kernels(device)}", flush=True)
         passed &= self_check(device)
-    return int(not passed)
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":

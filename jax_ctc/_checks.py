@@ -97,9 +97,10 @@ def check_blank(blank_id: Any, classes: int) -> int:
 
 
 def choose_blank(blank_id: Any, classes: int, carried: Mapping[str, int | None]) -> int:
-    """The blank that the arguments carry from their vocabulary, or else `blank_id`, or else 0.
+    """The blank's class: `blank_id`, or else that of an argument's vocabulary, or else 0.
 
-    `carried` names each such argument as an error should.
+    `carried` maps the name of each such argument, as errors show it, to its blank. Raises
+    ValueError if any two of the blanks differ.
     """
     blanks = {owner: int(blank) for owner, blank in carried.items() if blank is not None}
     source = "`blank_id`"
@@ -166,9 +167,10 @@ def check_lengths(lengths: Any, name: str, owner: str, batch: tuple[int, ...], s
     given = check_integers(lengths, name)
     lengths = to_int32(given)
     if values := checkable(given, lengths):
+        shown, known = values
         reject(
-            (values[1] < 0) | (values[1] > size),
-            values[0],
+            (known < 0) | (known > size),
+            shown,
             f"`{name}` is {{value}} in row {{row}}, but must be between 0 and {size}, the padded "
             f"length of `{owner}`. Was it counted before subsampling or truncation?",
         )
@@ -211,7 +213,8 @@ def check_logits(
 def refuse_probabilities(logits: Any, lengths: Any) -> None:
     """Refuses concrete `[..., T, V]` logits if each unpadded frame is a distribution.
 
-    One frame clears nearly all logits. One-hot frames pass, since they are made up.
+    Looking at the first frame is enough to accept nearly all real logits. One-hot frames are
+    accepted too, since they come from tests and examples, not from a softmax.
     """
     if not (is_concrete(logits) and is_concrete(lengths) and logits.size):
         return
@@ -229,9 +232,10 @@ def refuse_probabilities(logits: Any, lengths: Any) -> None:
 
 
 def refuse_probabilities_for_loss(logits: Any, lengths: Any) -> None:
-    """Looks only at clips on the host, so that a training step never waits for its accelerator.
+    """`refuse_probabilities`, but only on the host, so that training never waits for a device.
 
-    A few frames pass: the known answers of warp-ctc and others take such numbers as logits.
+    Very short clips are accepted, because the published test cases of warp-ctc and others pass
+    probabilities as logits.
     """
     if is_concrete(logits) and logits.shape[-2] >= _FEWEST_REAL_FRAMES and _is_on_host(logits):
         refuse_probabilities(logits, lengths)
@@ -242,10 +246,10 @@ def _is_on_host(array: Any) -> bool:
 
 
 def _start_on_host(logits: Array) -> np.ndarray:
-    """At least the first frame. Reading a CPU's array copies nothing, and compiles nothing."""
+    """A NumPy array that starts with the logits' first frame. On a CPU, this copies nothing."""
     if _is_on_host(logits):
         return np.asarray(logits if logits.is_fully_replicated else logits.addressable_data(0))
-    if not jax.sharding.get_abstract_mesh().empty:  # There, no operation takes one shard.
+    if not jax.sharding.get_abstract_mesh().empty:  # Under a mesh, one shard cannot be read.
         return np.full(1, np.nan)
     with jax.ensure_compile_time_eval():
         shard = logits.addressable_data(0)
@@ -327,7 +331,7 @@ def check_integers(values: Any, name: str) -> Any:
 
 
 def to_int32(values: Any) -> Any:
-    """Saturates, so that a huge value cannot wrap around to a valid one."""
+    """Converts to int32 with saturation, so that a huge value cannot wrap to a valid one."""
     if values.dtype == np.int32:
         return values
     if not np.can_cast(values.dtype, np.int32):
@@ -337,7 +341,10 @@ def to_int32(values: Any) -> Any:
 
 
 def checkable(*arrays: Any) -> list[Any]:
-    """The arrays in a form whose values `reject` can check, or nothing if there is none."""
+    """The arrays in a form that `reject` can check, or an empty list if they cannot be checked.
+
+    Concrete arrays become NumPy arrays. Traced ones can be checked only under `debug_checks`.
+    """
     if all(map(is_concrete, arrays)):
         return [np.asarray(array) for array in arrays]
     return [_whole(jnp.asarray(array)) for array in arrays] if _checks_traced_values.value else []

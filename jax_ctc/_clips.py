@@ -10,7 +10,7 @@ from jax_ctc._vocabulary import Vocabulary, check_classes
 
 
 def check_clip(logits: Any, name: str, vocabulary: Vocabulary) -> np.ndarray:
-    """`[T, V]` logits that fit the vocabulary. `name` is what errors call them."""
+    """`[T, V]` logits that fit the vocabulary. Error messages refer to them as `name`."""
     logits = _on_host(logits, name)
     if logits.shape == (0,):  # What `tolist` leaves of a clip with no frames.
         return np.zeros((0, len(vocabulary)), np.float32)
@@ -26,7 +26,7 @@ def check_clip(logits: Any, name: str, vocabulary: Vocabulary) -> np.ndarray:
 
 
 def unpadded(logits: Any, logit_lengths: Any, name: str) -> np.ndarray | Iterable[Any]:
-    """One clip as an array, or several as anything else."""
+    """Cuts off any padding. Returns one clip as an array, and several as a list or iterable."""
     if isinstance(logits, str | bytes | Mapping | Set):
         raise TypeError(f"`{name}` is a {type(logits).__name__}; pass an array or a list of them.")
     if _lists_clips(logits):
@@ -48,7 +48,7 @@ def unpadded(logits: Any, logit_lengths: Any, name: str) -> np.ndarray | Iterabl
 
 
 def refuse_unusable(logits: np.ndarray, name: str) -> None:
-    """Names the frame that made a kernel's score NaN, if one did."""
+    """Raises an error that names the first frame with NaN, +inf or only -inf, if there is one."""
     with np.errstate(invalid="ignore"):
         peaks = logits.max(axis=1).astype(np.float64)
     if not np.isfinite(peaks).all():

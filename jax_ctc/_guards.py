@@ -1,4 +1,4 @@
-"""Keeps JAX's guards, which users turn on to police their own code, from refusing ours."""
+"""Exempts this package from JAX's strict modes, which users turn on to check their own code."""
 
 import functools
 from collections.abc import Callable
@@ -14,8 +14,9 @@ _config: Any = jax.config
 def unguarded(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Runs a function with JAX's default rules for promoting dtypes and ranks, and for transfers.
 
-    Every public array function has this. It checks labels and lengths on the host, which a transfer
-    guard would refuse, and mixes them with masks and indices of other types and ranks.
+    Every public array function has this decorator. Those functions check labels and lengths on the
+    host, which a transfer guard would refuse. They also mix arrays of different dtypes and ranks,
+    which strict promotion would refuse.
     """
 
     @functools.wraps(function)

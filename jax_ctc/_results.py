@@ -69,8 +69,9 @@ class Hypotheses(NamedTuple):
 def labels_of(source: Any, batch_rank: int | None = None) -> Any:
     """Labels as they are, or those of a decoder's result.
 
-    `batch_rank` is the number of batch axes of whatever the labels are to go with. A result with
-    one axis more holds a list for each clip, and gives each list's best.
+    `batch_rank` is the number of batch axes of the logits or references that the labels go with. If
+    the result has one more batch axis than that, it holds an n-best list for each clip, and only
+    each list's best hypothesis is returned.
     """
     if not isinstance(source, Hypotheses):
         return source
@@ -78,7 +79,8 @@ def labels_of(source: Any, batch_rank: int | None = None) -> Any:
         return source.labels
     if batch_rank == 0 and not isinstance(source.scores, jax.core.Tracer):
         scores = np.asarray(source.scores)
-        # A list is in order of score. Other rows are a batch, and the caller refuses their shape.
+        # An n-best list is sorted by score. Unsorted rows must be a batch of clips instead, so they
+        # are returned whole, and the caller refuses their shape.
         if (scores[1:] > scores[:-1]).any():
             return source.labels
     return source.labels[..., 0, :]

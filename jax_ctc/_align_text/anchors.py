@@ -1,8 +1,8 @@
-"""Finds places where a long text and a recording's greedy transcript certainly meet.
+"""Finds anchors: places where a long text and a recording's greedy transcript certainly match.
 
-A search for the best reading costs the text's length times the recording's. Cutting both at such
-places makes that linear. Pruning by score cannot: the right path may fall any distance behind
-while it passes over unread pages.
+The cost of a search is the text's length times the transcript's length. Cutting both at anchors
+makes it linear. Beam pruning would not work here, because the right path can fall any distance
+behind the best one while it skips unread pages.
 """
 
 import bisect
@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _MATCH = 10  # Letters that must agree.
-_MOST_REPEATS = 64  # Of the same letters in the speech, that each place in the text is tried with.
-_SUPPORT = 8  # Matches in step with a cut, on each side of it.
+_MOST_REPEATS = 64  # If the same letters are heard more often, only this many places are tried.
+_SUPPORT = 8  # A cut needs this many evenly spaced matches on each side.
 _LEAST_PIECE = 600  # Letters between cuts.
 
 
@@ -25,7 +25,7 @@ class Anchor(NamedTuple):
 
 
 def find_cuts(written: str, word_starts: Iterable[int], heard: str) -> list[Anchor]:
-    """Anchors in order, each at the start of a written word."""
+    """The anchors at which to cut, in order. Each is at the start of a written word."""
     chain = longest_chain(_matches(written, word_starts, heard))
     in_step = [_are_in_step(*pair) for pair in itertools.pairwise(chain)]
     cuts = [Anchor(0, 0)]
@@ -37,7 +37,7 @@ def find_cuts(written: str, word_starts: Iterable[int], heard: str) -> list[Anch
 
 
 def _matches(written: str, word_starts: Iterable[int], heard: str) -> Iterator[Anchor]:
-    """By rising written offset, and within that by falling heard offset."""
+    """Matches of `_MATCH` letters, sorted by written offset and then by falling heard offset."""
     places = defaultdict(list)
     for start in range(len(heard) - _MATCH + 1):
         places[heard[start : start + _MATCH]].append(start)
@@ -53,17 +53,20 @@ def _matches(written: str, word_starts: Iterable[int], heard: str) -> Iterator[A
 
 
 def _are_in_step(first: Anchor, second: Anchor) -> bool:
-    """Misheard words and numbers that are read out change the distance a little."""
+    """Whether two anchors are about as far apart in the text as in the speech.
+
+    The distances are not exactly equal, because of misheard words and numbers that are read out.
+    """
     written, heard = second.written - first.written, second.heard - first.heard
     return abs(written - heard) <= _MATCH + min(written, heard) // 4
 
 
 def longest_chain(anchors: Iterable[Anchor]) -> list[Anchor]:
-    """The most anchors that rise in both offsets: a longest increasing subsequence.
+    """The longest chain of anchors in which both offsets rise: a longest increasing subsequence.
 
-    They come by rising written offset, and within that by falling heard offset.
+    The anchors must be sorted as `_matches` sorts them.
     """
-    # For each length less 1, the last anchor of the chain that ends earliest in the heard letters.
+    # `last_anchors[n]` ends the chain of n + 1 anchors that ends earliest in the heard letters.
     last_anchors: list[Anchor] = []
     before: dict[Anchor, Anchor] = {}
     for anchor in anchors:

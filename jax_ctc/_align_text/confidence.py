@@ -1,4 +1,4 @@
-"""How far the speech bears out each letter, word and sentence of a reading."""
+"""How well the speech supports each letter, word and sentence of a reading."""
 
 import math
 import statistics
@@ -12,10 +12,11 @@ _LOST_CONTRADICTION = 0.5  # Models often drop a letter that was said.
 
 
 class Evidence(NamedTuple):
-    """For one letter that is written, heard, or both. Each field is from 0 to 1.
+    """The evidence about one letter that is written, heard, or both. Each field is from 0 to 1.
 
     Attributes:
-        probability: That the model gave to the written letter, or 0 if one side lacks it.
+        probability: The model's probability of the written letter. It is 0 if the letter was only
+            written, or only heard.
         contradiction: How surely the model heard something else.
     """
 
@@ -23,7 +24,7 @@ class Evidence(NamedTuple):
     contradiction: float
 
 
-LOST = Evidence(0.0, _LOST_CONTRADICTION)  # A letter of a word that was said.
+LOST = Evidence(0.0, _LOST_CONTRADICTION)  # A letter that is missing from a word that was said.
 UNSAID = Evidence(0.0, 1.0)
 
 
@@ -44,7 +45,7 @@ def word_confidence(letters: Sequence[Evidence]) -> float:
 
 
 def sentence_confidence(stretches: Iterable[Sequence[Evidence]]) -> float:
-    """Takes the letters of each word, and of each stretch of unwritten speech.
+    """Takes the evidence for each word, and for each stretch of speech that the text lacks.
 
     A mean would hide one wrong word in a long sentence, so the worst stretch also sets a limit.
     """

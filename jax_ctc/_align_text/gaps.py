@@ -10,13 +10,13 @@ import numpy as np
 from jax_ctc._align_text.segments import Segment
 from jax_ctc._vocabulary import TimedLabels, Word, WordRules, is_silent
 
-_LONGEST_PAUSE = 80  # Within one stretch of speech, in letters' time: about five seconds.
+_LONGEST_PAUSE = 80  # Within one gap, in letter durations: about five seconds.
 
 
 def with_gaps(
     segments: Iterable[Segment], greedy: Any, rules: WordRules, frames_per_letter: float
 ) -> list[Segment]:
-    """Adds a segment with no text for each such stretch. Times are in frames."""
+    """Adds a segment with no text for each stretch of uncovered speech. Times are in frames."""
 
     def gaps(start: float, end: float) -> list[Segment]:
         words = _words_between(greedy, rules, start, end)

@@ -1,4 +1,8 @@
-"""Finds speech in frames where the model wrote nothing, but doubted that they were blank."""
+"""Finds speech that the greedy path missed.
+
+A *murmur* is a frame in which the blank won, but with a low probability. Beside a badly heard word,
+murmurs usually mean that the word goes on.
+"""
 
 import math
 
@@ -7,11 +11,11 @@ import numpy as np
 from jax_ctc._align_text.heard import FULL_PAUSE, SPACE, Heard
 
 _MOST_BLANK_PROBABILITY = 0.7
-_LONGEST_MURMUR = 20  # In letters' time.
+_LONGEST_MURMUR = 20  # In letter durations.
 
 
 class Murmurs:
-    """How far the sound goes on beside a heard letter, up to halfway to the next. In frames."""
+    """Extends a heard letter's frames over the murmurs beside it, at most halfway to the next."""
 
     def __init__(self, logits: np.ndarray, blank_id: int, heard: Heard) -> None:
         self._logits, self._blank_id, self._heard = logits, blank_id, heard
@@ -32,7 +36,7 @@ class Murmurs:
         return end + self._length(self._logits[int(end) : int(end) + count])
 
     def _length(self, logits: np.ndarray) -> int:
-        """The frames up to the last murmur that comes before a pause."""
+        """Counts the frames up to the last murmur before the first full pause."""
         scores = logits.astype(np.float32)
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
         is_murmur = odds[:, self._blank_id] < _MOST_BLANK_PROBABILITY * odds.sum(axis=1)

@@ -1,4 +1,4 @@
-"""Reads off, from the steps of the best path, what became of one written part."""
+"""Turns the best path's steps through one written part into its heard letters and evidence."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from jax_ctc._align_text.written import Part
 
 
 class PartReading(NamedTuple):
-    """The heard letters that a part takes, and how they bear it out.
+    """The heard symbols that are aligned with a part, and the evidence for each letter.
 
     A number that is heard as words has no evidence.
     """
@@ -39,7 +39,11 @@ def read_part(part: Part, steps: Sequence[Step], heard: Heard, rivals: Rivals) -
 
 
 def _without_other_words(steps: Sequence[Step], heard: Heard) -> Sequence[Step]:
-    """A short unwritten word costs least as letters inserted at a neighbour's edge."""
+    """Drops the steps that lie beyond a space before or after the part's own letters.
+
+    The cheapest path often treats a short unwritten word as letters that are inserted at the edge
+    of its neighbour. They must not count towards that neighbour's time.
+    """
     own = [index for index, step in enumerate(steps) if step.label.letter]
     if not own or len(own) == len(steps):
         return steps

@@ -14,7 +14,7 @@ from jax_ctc._align_text.part_reading import PartReading
 from jax_ctc._align_text.written import Part, written_words
 from jax_ctc._vocabulary import Word
 
-_LEAST_WELL_HEARD = 0.5  # A word's confidence.
+_LEAST_WELL_HEARD = 0.5  # A word with a lower confidence counts as badly heard.
 
 
 class Segment(NamedTuple):
@@ -89,7 +89,7 @@ def _timed_words(
     heard: Heard,
     murmurs: Murmurs,
 ) -> list[Word]:
-    """`expected` are the places of the words that a reader would say, in order."""
+    """Times a sentence's words. `expected` has the indices of those that are not notes."""
     scores = [confidence.word_confidence(word.evidence) for word in readings]
     said = {place: word.symbols for place, word in enumerate(readings) if word.symbols}
     starts = {place: float(heard.starts[symbols[0]]) for place, symbols in said.items()}
@@ -113,7 +113,11 @@ def _timed_words(
 def _omitted_speech(
     heard: Heard, is_written: np.ndarray, first: int, last: int
 ) -> list[list[Evidence]]:
-    """Each unwritten stretch between a sentence's symbols, or beside them with no pause between."""
+    """The evidence for each stretch of a sentence's speech that its text lacks.
+
+    Such a stretch lies between the symbols `first` and `last`, or runs into one of them with no
+    pause.
+    """
 
     def runs_on(symbol: int) -> bool:
         is_unwritten = 0 <= symbol < len(heard) and not is_written[symbol]

@@ -1,7 +1,8 @@
 """The Viterbi algorithm, for a graph that is built in topological order over a row of symbols.
 
-Each state is solved as it is made, for all places in the row at once. So NumPy does the inner
-loop, and Python can be interrupted between any two states. Place `j` lies before symbol `j`.
+A *place* is a position in the row: place `j` lies just before symbol `j`, so a path at place `j`
+has consumed `j` symbols. Each state's costs are computed as it is made, for all places at once. So
+NumPy does the inner loop, and Python can be interrupted between any two states.
 """
 
 from collections.abc import Sequence
@@ -78,7 +79,10 @@ class State:
 
 
 def trace_back(state: State, place: int) -> tuple[list[Step], State, int]:
-    """The best path to a state, last step first, and the state with no arcs where it starts."""
+    """Follows the best path back from a state and a place, until it meets a state with no arcs.
+
+    Returns the steps, last first, and the state and place at which it stopped.
+    """
     steps = []
     while state.arcs:
         least, source, label, takes = np.inf, state, None, False

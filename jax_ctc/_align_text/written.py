@@ -23,7 +23,7 @@ _NOTE = re.compile(
     rf"|^\s*(\S+\s+){{0,2}}[^\s:{_WIDE_COLON}]+(:\s|{_WIDE_COLON})"
     r"|^\s*>+"
 )
-# Alone, the letters for 50 and more are far more often initials.
+# A lone L, C, D or M is far more often an initial than a numeral.
 _ROMAN_NUMERAL = re.compile(
     r"(?=..|[IVX])M{0,3}(CM|CD|D?C{0,3})(XC|XL|L?X{0,3})(IX|IV|V?I{0,3})"
     r"|[\u2160-\u217f]+"  # Unicode's own characters for them.
@@ -37,8 +37,8 @@ class Pronunciation(NamedTuple):
 
     Attributes:
         spellings: The plain letters of each way to say it that the model can write.
-        unknown_letters: If it may be said in a way that its spelling does not show, as a number
-            is, about the most letters that this takes. Otherwise 0.
+        unknown_letters: For a part whose spelling does not show how it sounds, such as a number,
+            about how many letters it takes at most when it is read out. For any other part, 0.
     """
 
     spellings: tuple[str, ...]
@@ -55,21 +55,21 @@ class Part(NamedTuple):
     sentence: int
     word: int  # Within its sentence.
     pronunciation: Pronunciation
-    is_note: bool  # Whether it is set apart as a writer's note is, and so may well be unsaid.
+    is_note: bool  # Whether it is in brackets or names a speaker, and so is probably unsaid.
 
     @property
     def size(self) -> int:
-        """In letters."""
+        """About how many letters it takes to say."""
         return len(self.pronunciation.letters) + self.pronunciation.unknown_letters
 
 
 def written_words(text: str) -> list[str]:
-    """Those between white space, or each character of a script without spaces."""
+    """Splits a text at white space. In a script without spaces, each character is a word."""
     return split_by_script(text, "start")  # As among word pieces, punctuation joins a character.
 
 
 def parts_of(sentences: Sequence[str], tokens: TokenLetters, spoken: Spoken | None) -> list[Part]:
-    """Raises ValueError if the tokens cannot spell the text."""
+    """Splits sentences into parts. Raises ValueError if the tokens can spell none of them."""
     pronounce = functools.cache(_Lexicon(tokens, spoken).pronounce)
     parts = []
     for index, sentence in enumerate(sentences):
@@ -142,7 +142,8 @@ class _Lexicon:
 
     def _of_ways(self, word: str, ways: list[str]) -> list[Pronunciation]:
         spelled = [" ".join(plain_letters(way).split()) for way in ways if self._can_spell(way)]
-        # Digits that the word itself lacks are no number, but marks of stress or tone.
+        # A romaniser passes a number on unchanged. But digits that the word itself lacks are marks
+        # of stress or tone.
         passes_number_on = len(ways) == 1 and _has_digit(word) and _has_digit(ways[0])
         if not spelled or passes_number_on:
             return self._of_letters(ways[0])

@@ -55,7 +55,12 @@ class StepOptions(ScoringOptions, total=False):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class SearchPlan:
-    """All of a search but its logits. `given` holds the weights, and any threshold or pause."""
+    """Everything that a search needs except its logits.
+
+    `given` holds the weights, with their defaults filled in, and any threshold or pause that the
+    caller gave. `texts` holds each class's characters if hypotheses must differ as text, and is
+    None otherwise.
+    """
 
     given: dict[str, Any]
     lm: NgramModel | None
@@ -78,7 +83,7 @@ class SearchPlan:
         return tables.for_classes(classes)
 
     def settings(self, xp: Any = jnp) -> dict[str, Any]:
-        """The traced options, worked out with `jax.numpy` or with NumPy."""
+        """The weights and thresholds, with default pruning. `xp` is `jax.numpy` or NumPy."""
         given = {name: xp.asarray(value, np.float32) for name, value in self.given.items()}
         if self.lm:
             given["unknown_offset"] = xp.asarray(self.lm.unknown_offset)
@@ -102,7 +107,7 @@ def plan_search(
     hotwords: Hotwords | None = None,
     **scoring: Unpack[ScoringOptions],
 ) -> SearchPlan:
-    """Takes the options of `beam_search`, for logits with so many classes and this batch shape."""
+    """Checks the options of `beam_search`, for logits with these classes and this batch shape."""
     if unknown := scoring.keys() - ScoringOptions.__annotations__.keys():
         raise TypeError(
             f"`{min(unknown)}` is not an option of the search. See `beam_search` for the options."
@@ -139,8 +144,11 @@ def plan_search(
 
 @functools.lru_cache(maxsize=16)
 def _default_weights(vocabulary: Vocabulary, unit: str) -> dict[str, float]:
-    """Among word pieces, one doubtful frame can drop a whole word, and a model gains by dropping
-    it. So the model weighs less there, and each word earns back more of its cost.
+    """The default weights, which depend on whether the tokens are characters or word pieces.
+
+    With word pieces, a hypothesis can drop a whole word by taking the blank in one uncertain frame.
+    A language model always prefers that, since every word lowers its score. So word pieces get a
+    lower `lm_weight` and a higher `word_bonus`.
     """
     rules = word_rules(vocabulary)
     lengths = [len(composed(piece.text)) for piece in rules.pieces if piece.text]
@@ -168,7 +176,8 @@ def search_options(
             f"`{count_name}` is {count}, but must be from 1 to `beam_width`, which is {width}."
         )
     if max_tokens is None:
-        # All of the best W + 1 labels but a prefix's own last one outscore every later label.
+        # Of a frame's best `width + 1` labels, at most one repeats a prefix's last label. The
+        # others already give `width` better extensions than any further label could.
         max_tokens = max(width + 1, _FEWEST_TOKENS_WITH_TEXT_SCORES) if scores_text else width + 1
     tokens = _checks.check_integer(max_tokens, "max_tokens")
     if tokens < 1:
@@ -186,7 +195,7 @@ def check_beam_width(beam_width: Any) -> int:
 
 
 def check_countable(beam_width: int, size: Any, name: str) -> None:
-    """The kernels number a frame's candidates, and a clip's tokens, in int32."""
+    """Refuses sizes that would overflow the int32 indices of the kernels' candidates and tokens."""
     if not jax.export.is_symbolic_dim(size) and size * beam_width >= 2**30:
         raise ValueError(f"`beam_width` times {name} must be under 2^30: {beam_width} x {size:,}.")
 
@@ -208,9 +217,9 @@ def _check_type(model: Any, name: str, kind: type, recipe: str) -> None:
 def _check_vocabularies(
     given: Vocabulary | None, models: dict[str, Any], classes: int
 ) -> dict[str, int]:
-    """Each must fit the logits, and a model's must have the tokens of any that is given.
+    """Checks that the vocabularies of the arguments fit the logits and each other.
 
-    Returns their blanks, by the name of the argument that brought each.
+    Returns each one's blank, by the name of its argument.
     """
     owners = {name: model.vocabulary for name, model in models.items() if model}
     if given is not None:

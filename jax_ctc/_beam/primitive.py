@@ -41,7 +41,10 @@ class SearchOptions(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """What the search knows of text. A table with no columns is absent."""
+    """The tables of the language model, the hotwords and the vocabulary.
+
+    The kernels always take all of them. One that is not in use has no columns.
+    """
 
     ngrams: Any
     lexicon: Any
@@ -64,7 +67,7 @@ class Tables(NamedTuple):
 
 
 def _result_types(options: SearchOptions, longest: Any) -> list[tuple[tuple[int, ...], Any]]:
-    """Of one row: the fields of `Hypotheses`, then `final_lengths` and `closed_at`."""
+    """One row's shapes and dtypes for `Hypotheses`, then for `final_lengths` and `closed_at`."""
     each, tokens = (options.num_hypotheses,), (options.num_hypotheses, longest)
     integers, floats = (tokens, np.int32), (tokens, np.float32)
     lengths, scores, count = (each, np.int32), (each, np.float32), ((), np.int32)
@@ -107,9 +110,10 @@ def run_search(
 ) -> tuple[Any, ...]:
     """Searches `[..., T, V]` logits, from a stream's state if there is one.
 
-    Each of the settings is a scalar or has the batch shape, and is off if it is missing. Returns
-    the hypotheses, the number of their labels that are final, the frame at which a pause last made
-    all of them final (or 0), and any new state.
+    Each setting is a scalar or has the batch shape. A missing setting is turned off.
+
+    Returns `(hypotheses, final_lengths, closed_at)`, followed by the new state if one was given.
+    `closed_at` is the frame at which a pause last made every label final, or 0 if none has.
     """
     zeros = jnp.zeros_like(logit_lengths, jnp.float32)  # With the lengths' shape and sharding.
     columns = [zeros + jnp.float32(settings.get(name, _UNSET[name])) for name in SETTINGS]

@@ -10,11 +10,13 @@ THRESHOLDS = ("token_threshold", "beam_threshold")
 
 _THRESHOLD = 7.0
 _TOKEN_THRESHOLD_WITH_LM = 4.0  # Each token that passes costs a look-up for each prefix.
-_PAST_REWARD = 2.0  # A hotword cannot repay a token much further down than its reward and this.
+# A token that lies more than a hotword's reward plus this below the best is not worth trying.
+_PAST_REWARD = 2.0
 _MARGIN_PER_LM_WEIGHT = 4.0
-_MARGIN_TO_REACH_KNOWN_WORDS = 9.0  # If unknown ones are forbidden.
-# A list's last entries are mostly far behind for their unlikely words, not for unlikely tokens. So
-# they must be this many margins further behind before more tokens are tried.
+_MARGIN_TO_REACH_KNOWN_WORDS = 9.0  # Added if unknown words are forbidden.
+# The search tries more tokens when the last entries of an n-best list fall far behind the best.
+# With a language model, they usually trail because of unlikely words, which more tokens would not
+# fix. So they may then trail by this many margins more.
 _LIST_MARGINS = 8.0
 
 # The beam holds each text both with and without a last delimiter.
@@ -30,14 +32,15 @@ def default_pruning(
 ) -> dict[str, Any]:
     """The kernels' settings for whichever thresholds are not `given` beside the weights.
 
-    A threshold that is given holds for everything, so nothing loosens it.
+    Only default thresholds are loosened for hotwords and n-best lists. One that the caller gave
+    applies everywhere. docs/beam-search.md has the formulas.
     """
     is_list = num_hypotheses > 1
     if is_list and not (compares_texts and given.keys().isdisjoint(THRESHOLDS)):
         # Runners-up can lie any distance below the best, and lists of labels are used in training.
         return dict.fromkeys(THRESHOLDS, np.inf)
 
-    margin: Any = 0.0  # What the language model can make up.
+    margin: Any = 0.0  # How far the language model can reverse the acoustic scores' order.
     for_tokens: Any = _THRESHOLD
     if "lm_weight" in given:
         forbids_unknown = given["unknown_penalty"] == np.inf
@@ -53,7 +56,9 @@ def default_pruning(
 
     bonus = given["hotword_bonus"]
     largest = xp.maximum(hotwords.most_earned, hotwords.most_lost) * abs(bonus)
-    # Any text may replace a phrase that is suppressed, or follow it in a list.
+    # Usually only the paths into a hotword need looser thresholds. But any text may replace a
+    # suppressed phrase, or be the runner-up to a favoured one, so those cases loosen them for all
+    # paths.
     for_all = largest if is_list else xp.where(bonus < 0, largest, hotwords.most_lost * bonus)
     settings["token_threshold"] = xp.maximum(for_tokens, for_all + _PAST_REWARD) + margin
     settings["beam_threshold"] = _THRESHOLD + for_all + margin

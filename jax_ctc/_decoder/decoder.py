@@ -37,7 +37,8 @@ from jax_ctc._vocabulary import (
     word_rules,
 )
 
-# Runners-up can part from the best at the start of a clip, and each then needs room for its tokens.
+# A runner-up can differ from the best hypothesis from the start of a clip. None of its tokens can
+# then become final, so all of them need room.
 _HISTORY_FACTOR_FOR_LISTS = 16
 
 Phrases = Iterable[str] | Mapping[str, float] | Hotwords
@@ -283,7 +284,10 @@ def _on_host(model: Any) -> Any:
 
 
 def _check_letter_case(heard: list[str], references: list[str]) -> None:
-    """With every word wrong anyway, tuning would only favour saying less."""
+    """Refuses references in another letter case than the decoder's.
+
+    Every word would count as wrong, so tuning would only learn to write fewer words.
+    """
     folded = (list(map(caseless, texts)) for texts in (heard, references))
     if mixed_error_rate(heard, references) > mixed_error_rate(*folded) + 0.4:
         raise ValueError(

@@ -8,27 +8,29 @@ from jax_ctc._vocabulary import Word, WordScanner
 
 
 class FinalWords:
-    """Takes a stream's tokens as they become final, at a cost that does not grow.
+    """Collects a stream's tokens as they become final. Each chunk takes constant time.
 
-    The *closed* tokens are those before the latest word, and their text is kept. The *open* ones
-    are those from its start, since later tokens may add to it.
+    The final tokens fall into two groups. *Open* tokens belong to the latest word, which later
+    tokens may still extend. *Closed* tokens come before that word, so their text is computed once
+    and kept.
     """
 
     def __init__(self, speller: Speller) -> None:
         self._speller = speller
         self._edges = speller.rules.word_table.edges_of_class
-        self._end = 0  # Of the last token.
+        self._end = 0  # The frame at which the last final token ends.
         self._scanner = WordScanner()
         self._closed: list[Token] = []  # It only grows, so all the transcripts can share it.
         self._closed_text = ""  # With any space that follows it.
         self._closed_words = 0
         self._open: list[Token] = []
         self._open_words = 0
-        # The words of the first closed tokens, as far as anyone has asked for them.
+        # A cache for `Transcript.words`: how many closed tokens have been grouped into words, and
+        # those words.
         self._grouped: tuple[int, list[Word]] = 0, []
 
     def extend(self, tokens: list[Token], closed_at: int) -> None:
-        """`closed_at` is the frame at which the search last closed a pause."""
+        """Adds newly final tokens. `closed_at` is the frame at which a pause last ended a word."""
         for token in self._speller.with_breaks(tokens, self._end):
             self._add(token)
         if closed_at > self._end:
@@ -47,12 +49,13 @@ class FinalWords:
         for segment in others:
             if self._scanner.read(segment):
                 self._open_words += 1
-        # A stream may go on for hours with nothing but delimiters and markers.
+        # Tokens that change nothing are dropped, since a stream may emit only delimiters and
+        # markers for hours.
         if first.has_text or self._scanner.is_between_words != was_between_words:
             self._open.append(token)
 
     def so_far(self, undecided: list[Token], score: float) -> Transcript:
-        """The transcript of the final tokens and then some that are not."""
+        """The transcript of the final tokens, followed by one hypothesis's `undecided` tokens."""
         tail = self._open + self._speller.with_breaks(undecided, self._end)
         text = self._speller.text(tail)
         final_characters, final_words = len(self._closed_text), self._closed_words
@@ -74,7 +77,7 @@ class FinalWords:
         )
 
     def _words(self, closed_tokens: int, closed_words: int, tail: list[Token]) -> list[Word]:
-        """Those of a transcript that was made when so many tokens and words were closed."""
+        """The words of an earlier transcript, given how much was closed when it was made."""
         grouped_tokens, words = self._grouped
         if grouped_tokens < closed_tokens:
             words = words + self._speller.words(self._closed[grouped_tokens:closed_tokens])

@@ -15,8 +15,9 @@ _WEIGHTS_FILE, _WORDS_FILE = "attrs.json", "unigrams.txt"
 _MODEL_SUFFIXES = (".arpa", ".bin", ".binary", ".safetensors")
 _PYCTCDECODE_DEFAULTS = {"alpha": 0.5, "beta": 1.5, "unk_score_offset": -10.0}
 _PYCTCDECODE_BEAM_WIDTH = 100
-# It charges each unknown word the same, and we charge for each character. With the charge spread
-# over this many, few words pay more here, which would turn them into known words that sound alike.
+# pyctcdecode has one penalty for each unknown word, and we have one for each character. Dividing
+# its penalty by the length of a long word means that few words pay more here than there. A higher
+# penalty would turn unknown words into known words that sound alike.
 _LONG_WORD_LENGTH = 12
 
 

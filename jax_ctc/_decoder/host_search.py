@@ -15,7 +15,7 @@ _check_clip_from_any_device = unguarded(check_clip)
 
 
 class HostSearch:
-    """The plan's arrays must be NumPy's already, so that making one copies no model."""
+    """A search that is ready to run. The plan's arrays must be in NumPy, so none is copied."""
 
     def __init__(self, plan: SearchPlan, vocabulary: Vocabulary) -> None:
         self.plan, self._vocabulary = plan, vocabulary
@@ -28,7 +28,7 @@ class HostSearch:
     def __call__(
         self, logits: Any, *state: np.ndarray, name: str, finish: bool = False
     ) -> tuple[Any, ...]:
-        """What `run_search` returns. `name` is what errors call the logits."""
+        """Returns what `run_search` does. Error messages refer to the logits as `name`."""
         check = check_clip if isinstance(logits, np.ndarray) else _check_clip_from_any_device
         logits = check(logits, name, self._vocabulary)
         tables = self._tables.for_classes(logits.shape[1])

@@ -10,7 +10,7 @@ from jax_ctc._results import Hypotheses
 from jax_ctc._vocabulary import TimedLabels, Vocabulary, Word, word_rules
 
 Token = tuple[int, int, int, float]  # Its label, start, end and confidence.
-_MOST_FRAMES = 2**31  # In a stream, so a longer pause never comes.
+_MOST_FRAMES = 2**31  # No stream is longer, so a longer pause is the same as none.
 
 
 def tokens_of(result: Hypotheses, rank: int) -> list[Token]:
@@ -75,7 +75,8 @@ class Speller:
             return []
         return self._timed_words(TimedLabels(*map(np.array, zip(*tokens, strict=True))))
 
-    # The same for a whole clip's hypothesis. Without pauses, they need no list of tokens.
+    # `text` and `words` for one hypothesis of a whole clip. Without pauses, these two skip the list
+    # of tokens, which is faster.
 
     def text_of(self, result: Hypotheses, rank: int) -> str:
         if self.pause is not None:

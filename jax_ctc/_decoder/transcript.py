@@ -1,4 +1,4 @@
-"""What a decoder heard."""
+"""The result of a `Decoder`."""
 
 from __future__ import annotations
 
@@ -72,8 +72,10 @@ class Transcript:
 
 
 def best_with_alternatives(transcripts: list[Transcript]) -> Transcript:
-    """The first, holding the rest. The search tells texts apart by their bytes, so two that differ
-    only in how their accents are written are merged here.
+    """Returns the first transcript, with the others as its `alternatives`.
+
+    The search compares texts by their bytes, so it can return two that differ only in how their
+    accents are encoded. Such duplicates are dropped here.
     """
     best = transcripts[0]
     if len(transcripts) > 1:

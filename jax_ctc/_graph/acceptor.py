@@ -14,8 +14,9 @@ from jax_ctc._graph.automaton import Dfa, Nfa
 from jax_ctc._plain.graph import EMPTY
 from jax_ctc._vocabulary import BOUNDARY, Alphabet, TokenTrie, WordRules
 
-# Two symbols that no text holds, at a token's edge. The first says that the text may have a space
-# there. The second stands for punctuation, which may only come before or after a whole text.
+# Two special symbols, which no real text holds, mark the edges of some tokens. The first means that
+# the text may have a space there. The second stands for the token's punctuation, which may only
+# come before or after a whole text.
 _MAY_BE_SPACE, _PUNCTUATION = "\udbfe", "\udbff"
 _NOTHING_PENDING = 0
 _STEPS_PER_VISIT = 4
@@ -26,7 +27,7 @@ class Acceptor(NamedTuple):
 
     Attributes:
         arcs: The source, target and label of each.
-        finals: For each final state, those of the NFA that it stands for.
+        finals: For each final state, the NFA's final states that it stands for.
         at_boundary: Whether each state follows a word boundary.
     """
 
@@ -36,7 +37,7 @@ class Acceptor(NamedTuple):
 
 
 class _Subset(NamedTuple):
-    """Where the symbols so far have led.
+    """A state of the subset construction: where the symbols so far have led in the NFA.
 
     Attributes:
         states: The NFA's states that have a symbol or a boundary to read.
@@ -84,9 +85,10 @@ def build_acceptor(nfa: Nfa, rules: WordRules, *, amid_punctuation: bool = False
 
 
 def after_markers(acceptor: Acceptor, finals: dict[int, float], rules: WordRules) -> Arcs:
-    """The acceptor with these final weights, and with any markers before its text.
+    """The acceptor's arcs with these final weights, and a loop at the start for each marker.
 
-    Models write tags such as `<|en|>` there. Elsewhere they would slow the search severalfold.
+    Models write tags such as `<|en|>` before the text. Allowing them at every state would make the
+    search several times slower.
     """
     return Arcs.unweighted([*acceptor.arcs, *((0, 0, label) for label in rules.markers)], finals)
 
@@ -121,7 +123,10 @@ def _token_symbols(rules: WordRules, amid_punctuation: bool) -> list[tuple[str, 
 
 @functools.lru_cache(maxsize=4)
 def _composites(alphabet: Alphabet) -> Dfa:
-    """The runs of symbols that make up one character. Bytes are too many to follow in this way."""
+    """An automaton of the symbol sequences that compose into one character, such as e + accent.
+
+    It is empty for an alphabet of bytes, which has too many such sequences.
+    """
     composites = () if alphabet.has_bytes else alphabet.composites
     return Dfa.of(form for character in composites for form in alphabet.forms(character))
 
@@ -129,9 +134,10 @@ def _composites(alphabet: Alphabet) -> Dfa:
 class _Walker:
     """Walks tokens through an NFA.
 
-    After "e", an accent may still come. If such a subset had arcs for all tokens, a pattern would
-    need them again for each letter that takes accents. So it has only those that continue its
-    character, and an empty arc to the subset in which that character is whole, which many share.
+    After a token such as "e", the next token may be an accent that changes the character. So there
+    is a separate subset for each letter that can take accents. If each of them had an arc for every
+    token, the graph would be huge. Instead, such a subset has only the arcs that continue its
+    character, and one empty arc to a shared subset in which the character is complete.
     """
 
     def __init__(self, nfa: Nfa, rules: WordRules, amid_punctuation: bool) -> None:
@@ -175,7 +181,7 @@ class _Walker:
         return _Subset(states, subset.at_boundary, subset.finals, _NOTHING_PENDING, is_whole=True)
 
     def _walk(self, subset: _Subset, node: TokenTrie, arcs: _Moves) -> None:
-        """Adds each token below a node of their trie that can be read from here."""
+        """Adds an arc for each token below `node` that can be read from `subset`."""
         children = node.children
         for symbol, after in self._steps(subset, children):
             child = children[symbol]
@@ -186,7 +192,7 @@ class _Walker:
                 self._walk(after, child, arcs)
 
     def _steps(self, subset: _Subset, wanted: dict[str, TokenTrie]) -> list[tuple[str, _Subset]]:
-        """Those of the wanted symbols that can be read from a subset, and where each leads."""
+        """The `wanted` symbols that can be read from a subset, each with the subset it leads to."""
         nfa, composites = self._nfa, self._composites.moves
         composing = composites[subset.pending] if subset.pending != _NOTHING_PENDING else {}
         targets: dict[str, tuple[int, ...]] = {}
@@ -247,7 +253,7 @@ class _Walker:
         return _Subset(self._readers(reached), at_boundary, finals, _NOTHING_PENDING, True)
 
     def _readers(self, states: set[int]) -> tuple[int, ...]:
-        """Subsets that differ only in their other states are the same."""
+        """Keeps the states that can read something, so that equivalent subsets compare equal."""
         nfa = self._nfa
         return tuple(sorted([x for x in states if nfa.moves[x] or x in nfa.at_boundary]))
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-# What a few things cost, in steps of work. A step takes about half a microsecond.
+# Work is counted in steps of about half a microsecond, so that a huge pattern is refused quickly.
 _STEPS_PER_STATE = 7
 _MOVES_PER_STEP = 4
 
@@ -26,7 +26,7 @@ class Dfa(NamedTuple):
 
     @classmethod
     def of(cls, strings: Iterable[str]) -> "Dfa":
-        """The smallest that accepts just these strings, none of which is empty.
+        """The minimal automaton that accepts exactly these strings. None of them may be empty.
 
         Strings with the same endings share states, so 11,172 Korean syllables need only four.
         """
@@ -58,8 +58,8 @@ class Nfa:
         epsilons: Where a state leads without a symbol.
         at_start: The same, but only at the start of the text.
         at_end: The same, but only at its end.
-        at_boundary: Where a word boundary leads: one space, or nothing beside another boundary or
-            at either end of the text.
+        at_boundary: Where a state leads at a word boundary. That is usually a space in the text. It
+            needs no space at either end of the text, or right after another boundary.
         finals: The states where a text may end.
         within_character: The states that have read only part of a character.
     """
@@ -102,7 +102,7 @@ class Nfa:
         return state
 
     def add_character(self, source: int, forms: Dfa) -> int:
-        """Adds one of several characters after a state with no moves, and returns where it ends."""
+        """Adds a choice of characters after `source`, which has no moves yet. Returns its end."""
         end = self.add_state()
         states = [source, *(self.add_state() if moves else end for moves in forms.moves[1:])]
         for state, moves, accepts in zip(states, forms.moves, forms.accepts, strict=True):

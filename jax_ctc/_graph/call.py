@@ -27,7 +27,7 @@ class GraphOperands(NamedTuple):
 
 
 def check_graph(graph: Any, logits_shape: tuple[int, ...], blank_id: Any) -> tuple[LabelGraph, int]:
-    """A graph for each clip, or one for them all; and the blank."""
+    """Checks a graph against the logits. Returns it with array fields, and the blank's class."""
     if not isinstance(graph, LabelGraph):
         raise TypeError(
             f"`graph` must be a LabelGraph, but is {type(graph).__name__}. Build one from labels "

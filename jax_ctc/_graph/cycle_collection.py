@@ -1,4 +1,4 @@
-"""Spares Python's cycle collector while a graph is built."""
+"""Turns off Python's garbage collector while a graph is built."""
 
 import contextlib
 import gc
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def without_cycle_collection() -> Iterator[None]:
-    """A large graph is millions of small containers, and scanning them took 40% of the time."""
+    """A large graph is millions of small containers. Scanning them would take 40% of the time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -65,7 +65,8 @@ class LabelGraph(NamedTuple):
     links: Array
     # `[..., A]` what each arc writes, or `[..., 0]` if all write their own labels.
     outputs: Array = _NO_OUTPUTS
-    # `[..., 1 + blank_id, 0]`, or `[..., 0, 0]` for no blank. Only a shape stays known under `jit`.
+    # An empty array whose shape stores `blank_id`, because only shapes stay static under `jit`. It
+    # is `[..., 1 + blank_id, 0]`, or `[..., 0, 0]` if the blank is not known.
     blank_in_shape: Array = _NO_BLANK
 
     WILDCARD = WILDCARD  # type: ignore[misc]

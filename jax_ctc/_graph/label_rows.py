@@ -35,7 +35,7 @@ def graphs_of_rows(
         labels: Array, length: Array, bypass: Array, loops: Array, wildcard: Array
     ) -> _Arrays:
         states = jnp.arange(width + 1, dtype=jnp.int32)
-        # A negative label that counts must not pass for an empty one, or a wildcard.
+        # A negative label within the length is invalid. It must not be read as EMPTY or WILDCARD.
         ids = jnp.where(states[:-1] < length, jnp.where(labels < 0, WILDCARD - 1, labels), EMPTY)
         weights = jnp.zeros(width, float)
         if has_wildcards:

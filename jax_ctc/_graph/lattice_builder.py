@@ -2,8 +2,10 @@
 
 A state gets a node for each label that arrives at it, and one for the blanks after that label. An
 arc links its label's node to every node of its source state, except those whose last label is the
-same: equal labels need a blank between them. Junctions carry paths over empty arcs, and gather
-nodes so that a state with many arcs in and out does not need a link for each pair.
+same: equal labels need a blank between them.
+
+A *junction* is a node that emits nothing and takes no frame. Junctions carry paths over empty arcs.
+They also merge nodes, so that a state with many arcs in and out does not need a link for each pair.
 """
 
 import graphlib
@@ -65,7 +67,8 @@ def _cross_empty_arcs(
 ) -> None:
     """Gives each state junctions for the paths that reach it by empty arcs.
 
-    They are kept apart by their last label only where that label could come next.
+    A path may not repeat its last label without a blank. So paths get a separate junction for each
+    last label that could also come next, and all other paths share one.
     """
     into: defaultdict[int, list[int]] = defaultdict(list)
     for arc, (_, target, label) in enumerate(arcs):
@@ -113,7 +116,7 @@ class _Lattice:
         return node
 
     def may_precede(self, held: Held, labels: list[int]) -> list[list[int]]:
-        """For each label, a few nodes that together hold the paths that it may follow."""
+        """For each label, a few nodes that cover the held paths which do not end in that label."""
         if len(held) <= MOST_LINKS:
             return [[node for node, last in held if last != label] for label in labels]
         wanted = set(labels)
@@ -143,7 +146,10 @@ class _Lattice:
         return nodes[0] if len(nodes) == 1 else self.junction([(node, NONE) for node in nodes])
 
     def _all_but_each(self, nodes: list[int]) -> list[list[int]]:
-        """A node's neighbours in its group, and a junction of all the other groups."""
+        """For each node, a few nodes that cover all the others.
+
+        They are the other members of its group, and one junction of all the other groups.
+        """
         groups = _groups(nodes)
         outside: list[list[int]] = [[]]
         if len(groups) > 1:

@@ -95,8 +95,9 @@ def _losses(
     zero_infinity: bool,
     backend: str,
 ) -> Array:
-    # The kernels' wildcard is the sum of the labels. As their mean, it costs something in each
-    # frame. Otherwise a model in training learns to emit bursts of labels for one wildcard to take.
+    # The kernels give a wildcard the summed probability of all labels, and this turns that sum into
+    # a mean. With the sum, a wildcard would be free, and a model would learn to emit bursts of
+    # labels for one wildcard to absorb.
     labels = jnp.asarray(max_dim(logits.shape[-1] - 1, 1), real_dtype(logits.dtype))
     graph = graph._replace(wildcard_weight=graph.wildcard_weight - accurate.log(labels))
     operands = sharding.vary_together(*graph_operands(logits, logit_lengths, graph))

@@ -137,7 +137,8 @@ class _Expander:
     def __init__(self, nfa: Nfa, rules: WordRules, pattern: str, tree: Any) -> None:
         self._nfa, self._rules, self._alphabet = nfa, rules, rules.alphabet()
         self._forms: dict[str, Dfa | None] = {}  # None is a word boundary.
-        # A name such as `<unk>` lends its letters to a pattern that holds it, and to classes.
+        # The letters of a token such as `<unk>` can match a character class. They can match literal
+        # text only if the pattern holds the whole token.
         texts = [piece.text for piece in rules.pieces]
         self._names = set("".join(filter(is_name, texts)))
         lenders = [x for x in texts if not is_name(x) or x in pattern.replace("\\", "")]
@@ -231,7 +232,7 @@ class _Expander:
         return self._add(self._forms[source], state)
 
     def _automaton(self, letters: list[str]) -> Dfa:
-        """Of each way in which tokens may spell one of some letters."""
+        """An automaton of every way in which tokens may spell any one of the letters."""
         alphabet = self._alphabet
         forms: list[str] = []
         for letter in letters:

@@ -21,8 +21,9 @@ _PADDING = {
     "outputs": EMPTY,
     "blank_in_shape": 0,
 }
-# A label's arc needs at most two nodes, for it and for the blank after it, and an empty arc about
-# as many junctions. The third leaves room for states with many arcs.
+# An arc with a label needs at most two nodes: one for the label, and one for the blank after it. An
+# empty arc needs about two junctions. A third node for each arc leaves room for the junctions of
+# states with many arcs.
 _NODES_PER_ARC = 3
 
 

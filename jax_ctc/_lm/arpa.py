@@ -93,7 +93,7 @@ def read_arpa(path: str | os.PathLike[str], *, encoding: str, progress: bool) ->
 
 
 class _UnreadableError(Exception):
-    """The file's bytes cannot be had."""
+    """Reading or decompressing the file failed."""
 
 
 def _whole_lines(file: TextIO) -> Iterator[bytes]:
@@ -120,13 +120,14 @@ class _Block:
         kinds = np.append(codes.take(gaps), np.uint8(ord("\n")))  # The block's end is a break too.
         gaps = np.append(gaps.astype(np.int32), np.int32(len(data)))
         is_break = kinds == ord("\n")
-        # As in KenLM, no other byte parts words: a form feed or a no-break space may be in one.
+        # As in KenLM, no other byte separates words: a form feed or a no-break space may be in one.
         is_gap = is_break | (kinds == ord(" ")) | (kinds == ord("\t"))
         if not is_gap.all():
             gaps, is_break = gaps[is_gap], is_break[is_gap]
         starts = np.append(np.int32(0), gaps[:-1] + 1)
         is_field = starts < gaps
-        # Each field's start and end. As an array's offsets, they make every other item a field.
+        # Each field's start and end. Used as the offsets of an Arrow array, they make its even
+        # items the fields, and its odd items the gaps between them.
         self._edges = np.stack([starts[is_field], gaps[is_field]], axis=1).ravel()
         breaks = np.flatnonzero(is_break)
         empty_before = np.searchsorted(np.flatnonzero(~is_field), breaks, side="right")

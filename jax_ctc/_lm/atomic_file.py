@@ -29,7 +29,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
             if nameless:
-                # Python follows the link only if given a descriptor. An absolute path ignores it.
+                # `os.link` follows the /proc symlink only if it is given a `src_dir_fd`. Any
+                # descriptor will do, since the path is absolute.
                 os.link(f"{_OPEN_FILES}/{file.fileno()}", scratch, src_dir_fd=file.fileno())
         if target.is_file():
             shutil.copymode(target, scratch)
@@ -50,7 +51,7 @@ def _open_nameless(folder: Path) -> BinaryIO | None:
 
 
 def _remove_abandoned(folder: Path) -> None:
-    """Elsewhere a killed process leaves its file, so a later one clears it away."""
+    """Removes old scratch files. Without O_TMPFILE, a killed process leaves its file behind."""
     with contextlib.suppress(OSError):
         for scratch in folder.glob(_SCRATCH_NAME.format("*")):
             if time.time() - scratch.stat().st_mtime > _ABANDONED_AFTER_SECONDS:

@@ -7,7 +7,7 @@ from jax_ctc._lm.kenlm.binary_file import MAGIC
 
 
 def file_format(path: str | os.PathLike[str]) -> Literal["kenlm", "saved", "arpa"]:
-    """Whatever is not one of the others is left to the ARPA reader, which can name more formats."""
+    """Any unknown file counts as "arpa", since that reader's errors recognise more formats."""
     if not os.path.isfile(path):  # A pipe would lose its first bytes, and cannot be mapped.
         return "arpa"
     with open(path, "rb") as file:

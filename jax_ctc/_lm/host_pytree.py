@@ -1,7 +1,8 @@
 """A pytree whose NumPy arrays stay on the host until JAX first needs them.
 
-Putting them on a device starts XLA, which hangs a forked worker. But if JAX were given NumPy's,
-it would copy them to the device at every call.
+Putting the arrays on a device starts XLA, and a process that forks after that hangs in its workers.
+But if the leaves stayed NumPy arrays, JAX would copy them to the device at every call. So they are
+copied once, when the pytree is first flattened.
 """
 
 import dataclasses

@@ -40,9 +40,9 @@ class Hotwords(HostPytree):
     phrases: Any  # An automaton that finds every phrase in a stream of symbols.
     spellings: Any  # The symbols of each class.
     # These three are in units of `hotword_bonus`, and at least 0.
-    stakes: Any  # For each class, the most that a phrase earns which the class is part of.
-    most_earned: Any  # By one phrase.
-    most_lost: Any  # By one phrase with a negative weight.
+    stakes: Any  # For each class, the largest reward of any phrase that contains it.
+    most_earned: Any  # The largest reward of any phrase.
+    most_lost: Any  # The largest penalty of any phrase with a negative weight.
     blank_id: int = dataclasses.field(metadata={"static": True})
     vocabulary: Vocabulary = dataclasses.field(metadata={"static": True}, repr=False)
 
@@ -95,7 +95,8 @@ class Hotwords(HostPytree):
             if not isinstance(weight, int | float | np.number) or not math.isfinite(weight):
                 raise ValueError(f"The weight of {phrase!r} is {weight!r}, not a finite number.")
             words = 1 if rules.layout == "unspaced" else len(rules.split(phrase))
-            # The last character may yet turn out to be part of another.
+            # If no boundary has to follow the phrase, an accent may still change its last
+            # character. The reward is then taken back.
             accents = [] if alphabet.needs_boundary(text[-1]) else alphabet.accents
             reward, occurrences = float(weight) * words, alphabet.occurrences(text)
             plainly_written[alphabet.symbols(occurrences[0])] = reward
@@ -120,7 +121,7 @@ class Hotwords(HostPytree):
 
 
 class _Classes:
-    """What all hotwords need to know of a vocabulary, which is too slow to find for each request.
+    """A vocabulary's classes, indexed for hotwords. It is too slow to build for each request.
 
     Attributes:
         spellings: The symbols of each class.

@@ -18,11 +18,11 @@ _USUAL_DISCOUNTS = np.array([0, 0.5, 1, 1.5])
 
 
 class _Order(NamedTuple):
-    """The distinct n-grams of one length. One is known by its place here."""
+    """The distinct n-grams of one length. An n-gram's index in these arrays identifies it."""
 
-    ends: np.ndarray  # Somewhere that each ends in the text.
-    contexts: np.ndarray  # Its place one order down, without its last word.
-    suffixes: np.ndarray  # And without its first.
+    ends: np.ndarray  # The position in the text of its last word, for one of its occurrences.
+    contexts: np.ndarray  # The index, in the order below, of the n-gram without its last word.
+    suffixes: np.ndarray  # The same for the n-gram without its first word.
     occurrences: np.ndarray
 
 
@@ -34,7 +34,7 @@ def estimate(corpus: Corpus, order: int) -> tuple[list[str], list[Ngrams]]:
     words = np.arange(word_count, dtype=np.int32)[:, None]
     by_id, id_of = number_words(corpus.words)
     final_ids = np.array([id_of[word] for word in corpus.words], np.int32)
-    # 1-grams are interpolated with an even choice among all that can come next, which <s> cannot.
+    # 1-grams are interpolated with the uniform distribution over all words except <s>.
     probabilities = np.array([1 / (word_count - 1)])
     last = np.zeros(1, np.intp)
     for length, ngrams in enumerate(orders, start=1):
@@ -42,14 +42,15 @@ def estimate(corpus: Corpus, order: int) -> tuple[list[str], list[Ngrams]]:
             words = np.column_stack([words[ngrams.contexts], text[ngrams.ends]])
         counts = ngrams.occurrences
         if length < order:
-            # It serves only where a longer one was not seen, so what counts is how many different
-            # words came before it. Nothing comes before <s>.
+            # Lower orders use continuation counts: the number of different words that came before
+            # the n-gram. One that starts with <s> has none, and keeps its raw count.
             preceding = np.bincount(orders[length].suffixes, minlength=len(counts))
             counts = np.where(words[:, 0] == _START, counts, preceding)
         counts = np.where(words[:, -1] == _START, 0, counts)
 
-        # `lmplz` sorts n-grams by their words from right to left, and in choosing the discounts it
-        # tallies the last one's occurrences instead. On a small text that shows in the scores.
+        # This reproduces a quirk of `lmplz`, which shows in the scores of a small text. It sorts
+        # n-grams by their words from right to left. When it estimates the discounts, it uses the
+        # raw count of the last n-gram in that order, and not its continuation count.
         longer = np.flatnonzero(np.isin(ngrams.suffixes, last))
         last = longer[np.argsort(words[longer, 0])[-1:]]
         tallied = counts.copy()
@@ -82,7 +83,7 @@ def _count(text: np.ndarray, word_count: int, order: int) -> Iterator[_Order]:
 def _interpolate(
     ngrams: _Order, counts: np.ndarray, discounts: np.ndarray, shorter: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns their probabilities, and the share that each context leaves to the order below."""
+    """Returns the n-grams' probabilities, and each context's back-off weight."""
     taken = discounts[counts.clip(max=3)]
     totals = np.bincount(ngrams.contexts, counts, minlength=len(shorter))
     freed = np.bincount(ngrams.contexts, taken, minlength=len(shorter))
@@ -93,7 +94,7 @@ def _interpolate(
 
 def _discounts(counts: np.ndarray) -> np.ndarray:
     """What to take from counts of 0, 1, 2, and 3 or more."""
-    how_many = np.bincount(counts.clip(max=5), minlength=6)  # Of the n-grams have each count.
+    how_many = np.bincount(counts.clip(max=5), minlength=6)  # The counts of counts.
     sizes = np.arange(1, 4)
     if not how_many[sizes].all():
         return _USUAL_DISCOUNTS

@@ -28,8 +28,9 @@ from jax_ctc._vocabulary import (
 
 Unit = Literal["word", "token"]
 
-# Saved models keep what `Lexicon.tables` returned under this number. Raise it if the kernels can no
-# longer read such tables, and they will be built again from the words. That may change scores.
+# A saved model stores the result of `Lexicon.tables` with this version number. Raise it if the
+# kernels can no longer read older tables. Loading then rebuilds them from the words, which may
+# change scores.
 TABLES_VERSION = 1
 
 # What character models call the space, which an ARPA file cannot hold.
@@ -116,7 +117,11 @@ class Lexicon:
         return ["letter case is ignored" + (", by Turkish rules" if is_turkish else "")]
 
     def infer_unit(self) -> Unit:
-        """Judges by probability, since a model may list any number of rare symbols."""
+        """Whether the model's words are words or tokens.
+
+        Each kind of word is weighed by its probability, since a model may list any number of rare
+        symbols.
+        """
         delimiter = self._vocabulary.word_delimiter
         is_token = np.isin(self._ids, self._token_ids())
         is_single = np.array([len(composed(word)) == 1 for word in self._originals])
@@ -189,7 +194,7 @@ class Lexicon:
         return word_tables(exact + aliases, self._alphabet)
 
     def _share(self, chosen: Sequence[bool] | np.ndarray) -> float:
-        """Of the unigram probability."""
+        """The chosen words' share of the total unigram probability."""
         return self._mass[np.asarray(chosen, bool)].sum() / self._mass.sum()
 
     def _pieces(self, delimiter: str) -> list[bool]:
@@ -202,7 +207,7 @@ class Lexicon:
 
     @functools.cached_property
     def _names(self) -> set[str]:
-        """Tokens such as `[noise]`. They lend no letters to other words."""
+        """Tokens such as `[noise]`. Their letters cannot be used to spell other words."""
         return {name for text in self._alphabet.texts if is_name(name := text.strip())}
 
     @functools.cached_property
@@ -221,7 +226,7 @@ class Lexicon:
         return [form for form in forms if self._letters.issuperset(self._alphabet.symbols(form))]
 
     def _check_encoding(self) -> None:
-        """A stray byte costs one rare word, but the wrong encoding costs every accented one."""
+        """Refuses a model that was read in the wrong encoding, but allows a few stray bytes."""
         accented = np.flatnonzero([not word.isascii() for word in self._originals])
         broken = [place for place in accented if STRAY_BYTE.search(self._originals[place])]
         is_common = self._mass[broken].sum() > max(
@@ -270,7 +275,10 @@ class Lexicon:
         return UNKNOWN
 
     def _check_marks(self, token_ids: np.ndarray) -> None:
-        """Refuses pieces that are marked otherwise, though the unmarked may be most of the mass."""
+        """Refuses a model whose pieces mark word boundaries differently from the vocabulary's.
+
+        `_check_coverage` can miss that, since the unmarked pieces may have most of the probability.
+        """
         marked = _marked_pieces(self._vocabulary)
         is_marked = [token in marked for token in self._vocabulary.tokens]
         is_long = np.array([len(word) > 1 and not is_name(word) for word in self._originals])

@@ -331,12 +331,15 @@ def _check_options(vocabulary: Vocabulary, unit: Unit | None) -> None:
 
 
 def _unknown_offset(unigrams: np.ndarray, unit: Unit) -> float:
-    """Raises `<unk>` to a floor, which also replaces a figure of certainty, a mere placeholder.
+    """What to add to the log-probability of `<unk>`, to bring it to a realistic floor.
 
-    A hypothesis pays for `<unk>` once for each unknown word, so it gains that much by dropping the
-    space between two. The fewer words a model has, the more it meets that it lacks, so their floor
-    is a little under what Kneser-Ney estimates for so many. Tokens cannot be joined, and
-    theirs is the probability of the rarest.
+    The offset is 0 unless `<unk>` lies below the floor, or has the placeholder probability 1.
+
+    A hypothesis pays for `<unk>` once for each unknown word. If that is expensive, the search drops
+    the space between two unknown words to pay only once. A model with fewer words meets more
+    unknown ones, so its floor is higher: a little under the Kneser-Ney estimate for its number of
+    words. In a model of tokens nothing can be joined, and the floor is the rarest token's
+    probability.
     """
     unknown, others = float(unigrams[0]), unigrams[1:]
     lowest, highest = _UNKNOWN_FLOORS

@@ -98,7 +98,7 @@ class _Keyed(NamedTuple):
 
     keys: np.ndarray  # In the trie.
     weights: np.ndarray  # [count, 2] scores and back-offs.
-    orphans: np.ndarray  # The words of those whose context pruning took. Their keys are negative.
+    orphans: np.ndarray  # The words of n-grams whose context was pruned. Their keys are negative.
 
 
 class _Builder:
@@ -130,7 +130,8 @@ class _Builder:
         table[ROOT, _FIRST_CHILD], table[-1, _FIRST_CHILD] = 1, len(trie)
         self._weights[-1][:, 1] = 0  # The longest n-grams are never a context.
         levels = list(trie.levels)
-        # Rows take memory only once they are written, so the large levels go first and free theirs.
+        # The table's pages take memory only once they are written. Filling the largest levels first
+        # frees their weights early, which lowers the peak.
         for depth in reversed(range(len(levels))):
             fill = functools.partial(self._fill, table, levels[depth], self._weights.pop())
             list(map_in_threads(fill, _batches_of(levels[depth])))
@@ -142,7 +143,8 @@ class _Builder:
         return table
 
     def _look_up_all(self, parts: Iterable[Ngrams]) -> _Keyed:
-        # These grow in place. Kept to be joined, the batches' memory would stay with the process.
+        # These buffers grow in place. If the batches were kept and joined at the end, the allocator
+        # would not return their memory to the system.
         keys, weights, orphans = bytearray(), bytearray(), []
         for batch in map_in_threads(self._look_up, _in_batches(parts)):
             keys += batch.keys.data

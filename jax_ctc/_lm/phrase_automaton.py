@@ -12,9 +12,9 @@ from jax_ctc._vocabulary import BOUNDARY
 def phrase_automaton(rewards: dict[str, float]) -> np.ndarray:
     """Returns the table of `BackoffNode` that `xla_ffi/core/trie.h` reads.
 
-    A node is a beginning of some phrase. A phrase's reward is advanced character by character,
-    after any leading boundary, so that the beam keeps it while it is incomplete. Backing off takes
-    the advance back.
+    Each node is a prefix of some phrase. So that the beam keeps a phrase while it is incomplete,
+    part of its reward is paid in advance for each character after any leading boundary. If the
+    phrase then breaks off, the back-off weight takes that advance back.
     """
     advanced = _advances(rewards)
     texts = sorted(sorted(advanced), key=len)  # Level by level, with siblings adjacent and sorted.
@@ -53,7 +53,7 @@ def _table(
 
 
 def _advances(rewards: dict[str, float]) -> dict[str, float]:
-    """For each beginning of a phrase, the most that it is advanced for any longer phrase."""
+    """For each prefix of a phrase, the largest advance on the reward of any longer phrase."""
     rates = {
         text: max(reward, 0.0) / len(text.lstrip(BOUNDARY)) for text, reward in rewards.items()
     }

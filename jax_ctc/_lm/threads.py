@@ -11,7 +11,7 @@ from typing import TypeVar
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-# Each holds a batch in memory, and more would wait for the one that reads.
+# Each thread holds a batch in memory, and more than four would only wait for the file's reader.
 _THREADS = min(os.cpu_count() or 1, 4)
 _shared_pool: contextvars.ContextVar[ThreadPoolExecutor] = contextvars.ContextVar("shared_pool")
 

@@ -56,7 +56,7 @@ class Trie:
         self._keys.resize(self.levels.pop().start, refcheck=False)  # No view of them is kept.
 
     def insert(self, depth: int, keys: np.ndarray, waiting: np.ndarray) -> np.ndarray:
-        """Adds sorted, new keys to `levels[depth]`, and returns their places in it as it was.
+        """Adds sorted, new keys to `levels[depth]`. Returns where they go among its old nodes.
 
         Later nodes get new numbers, so this also updates `waiting`, the keys of the next level.
         """
@@ -149,7 +149,8 @@ class Trie:
 def rough_order(keys: np.ndarray) -> np.ndarray:
     """A stable `argsort` of keys that are not negative, several times faster than NumPy's.
 
-    It sorts each key together with its place, and ignores any low bits that leave no room for that.
+    It packs each key and its index into one int64, and sorts those. If they do not both fit, the
+    key's low bits are dropped, and the order is only approximate.
     """
     place_bits = len(keys).bit_length()
     ignored_bits = max(int(keys.max(initial=0)).bit_length() + place_bits - 63, 0)

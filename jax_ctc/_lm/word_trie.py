@@ -86,13 +86,16 @@ def _with_single_quotes(
 def _punctuation_roles(entries: Iterable[Entry], texts: Iterable[str]) -> dict[str, str]:
     """The symbols for each of the vocabulary's punctuation marks, by how the model uses it.
 
-    A mark that is in some of its words continues a word if it can, and otherwise ends it. Any
-    other mark ends a word, and is scored only if the model has it as a word of its own.
+    A mark that occurs inside some of the model's words, such as a hyphen, continues a word if the
+    model has such a word, and otherwise ends it. Any other mark always ends a word, and is scored
+    only if the model has it as a word of its own.
     """
     marks = {c for text in texts if not is_name(text.strip()) for c in text if is_punctuation(c)}
     alone: dict[str, float] = collections.defaultdict(float)
     within: dict[str, float] = collections.defaultdict(float)
-    for text, _, mass in entries if marks else ():
+    if not marks:
+        return {}
+    for text, _, mass in entries:
         for mark in marks.intersection(text):
             (alone if text == mark else within)[mark] += mass
     roles = {}

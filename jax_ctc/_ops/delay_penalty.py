@@ -13,7 +13,7 @@ from jax_ctc._plain.delay_penalty import is_valid
 
 
 def is_no_penalty(penalty: Any) -> bool:
-    """Whether it is a plain 0, for which the kernels do less."""
+    """Whether the penalty is a Python 0, which lets the kernels skip it."""
     return isinstance(penalty, (int, float)) and penalty == 0
 
 
@@ -46,8 +46,9 @@ def check_delay_penalty(penalty: Any, logit_lengths: Array, label_lengths: Array
 def penalty_of_each_row(penalty: Array | None, logits: Array, label_lengths: Array) -> Array:
     """`[..., 1]` penalties, sharded as the rows are."""
     if penalty is None:
-        # Nothing reads it, and this costs nothing to make. An empty array, saved for the backward
-        # pass of a `shard_map`, would crash the compiler of jaxlib 0.11.2.
+        # The kernels will not read the penalties, so any array of this shape will do. It cannot be
+        # empty: saving an empty array for the backward pass of a `shard_map` crashes the compiler
+        # of jaxlib 0.11.2.
         return label_lengths[..., None]
     zeros = jnp.zeros_like(label_lengths, real_dtype(logits.dtype))
     return (zeros + _not_differentiable(penalty.astype(zeros.dtype)))[..., None]

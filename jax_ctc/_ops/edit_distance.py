@@ -65,17 +65,18 @@ def edit_distance(
     labels = labels_of(hypotheses, batch_rank)
     hypothesis_rows = _check(labels, hypothesis_lengths, "hypotheses", "hypothesis_lengths")
     reference_rows = _check(references, reference_lengths, "references", "reference_lengths")
-    ours, theirs = hypothesis_rows.lengths.shape, reference_rows.lengths.shape
-    is_list = len(ours) == len(theirs) + 1
-    if is_list and (ours[-1] == 1 or (isinstance(hypotheses, Hypotheses) and theirs)):
+    batch, reference_batch = hypothesis_rows.lengths.shape, reference_rows.lengths.shape
+    is_list = len(batch) == len(reference_batch) + 1
+    if is_list and (batch[-1] == 1 or (isinstance(hypotheses, Hypotheses) and reference_batch)):
         hypothesis_rows = _Rows(hypothesis_rows.tokens[..., 0, :], hypothesis_rows.lengths[..., 0])
-        ours = ours[:-1]
-    if len(ours) != len(theirs) or any(
-        1 not in sizes and sizes[0] != sizes[1] for sizes in zip(ours, theirs, strict=True)
+        batch = batch[:-1]
+    if len(batch) != len(reference_batch) or any(
+        a != b and 1 not in (a, b) for a, b in zip(batch, reference_batch, strict=True)
     ):
         raise ValueError(
-            f"`hypotheses` has batch shape {list(ours)}, but `references` has {list(theirs)}. They "
-            "need the same batch axes; an n-best list needs `references[:, None]`."
+            f"`hypotheses` has batch shape {list(batch)}, but `references` has "
+            f"{list(reference_batch)}. They need the same batch axes; an n-best list needs "
+            "`references[:, None]`."
         )
     return count_edits(*hypothesis_rows, *reference_rows, backend=_checks.check_backend(backend))
 

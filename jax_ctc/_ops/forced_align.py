@@ -89,7 +89,8 @@ def forced_align(
     inputs, options = check_arguments(
         logits, labels, logit_lengths, label_lengths, blank_id, normalize, merge_repeated
     )
-    _checks.refuse_probabilities(*inputs[:2])
+    logits, logit_lengths, _, _ = inputs
+    _checks.refuse_probabilities(logits, logit_lengths)
     return _align(inputs, options, _checks.check_backend(backend))
 
 
@@ -126,13 +127,14 @@ _RESCORING = Signature(
 
 def _align_jvp(inputs: Any, directions: Any, *, options: LossOptions, backend: str) -> Any:
     result = Alignment(*_operation(*inputs, options=options, backend=backend))
-    _, (scores, confidences) = jax.jvp(
-        lambda logits: _RESCORING.map_clips(
-            plain.rescore, logits, *inputs[1:3], result.path, result.scores, options=options
-        ),
-        (inputs[0],),
-        (ad.instantiate_zeros(directions[0]),),
-    )
+    logits, logit_lengths, labels, _ = inputs
+    direction, *_ = directions
+
+    def rescore(logits: jax.Array) -> list[jax.Array]:
+        operands = logits, logit_lengths, labels, result.path, result.scores
+        return _RESCORING.map_clips(plain.rescore, *operands, options=options)
+
+    _, (scores, confidences) = jax.jvp(rescore, (logits,), (ad.instantiate_zeros(direction),))
     fixed = jax.tree.map(lambda x: ad.Zero(jax.typeof(x).to_tangent_aval()), result)
     return list(result), list(fixed._replace(scores=scores, confidences=confidences))
 

@@ -89,16 +89,18 @@ def linear_ctc_loss(
     shape = (*features.shape[:-1], classes)
     logit_lengths = _checks.check_frame_lengths(logit_lengths, "logit_lengths", "features", shape)
     labels = labels_of(labels, len(shape) - 2)
-    rows = _checks.check_labels(labels, label_lengths, shape, options.blank_id, "features")
+    labels, label_lengths = _checks.check_labels(
+        labels, label_lengths, shape, options.blank_id, "features"
+    )
     return _linear_losses(
         kernel,
         bias,
-        (features, logit_lengths, *rows),
+        (features, logit_lengths, labels, label_lengths),
         options,
         _checks.check_flag(zero_infinity, "zero_infinity"),
         _checks.check_backend(backend),
         chunk_size,
-        check_delay_penalty(delay_penalty, logit_lengths, rows[1]),
+        check_delay_penalty(delay_penalty, logit_lengths, label_lengths),
     )
 
 
@@ -139,7 +141,8 @@ def _chunking(kernel: Array, mesh: AbstractMesh, chunk_size: int) -> Chunking:
     """Gives a whole number of sections to each device that the classes may be spread over."""
     classes = kernel.shape[1]
     known = sharding.explicit_devices(jax.typeof(kernel), axis=1)
-    # Types do not tell how automatic axes are used, nor of a mesh that only a `jit` names.
+    # An array's type does not show how automatic mesh axes split it, nor a mesh that appears only
+    # in a `jit`'s `in_shardings`. So assume that every such device may hold a part.
     unknown = jax.device_count() if mesh.empty else sharding.automatic_devices(mesh)
     sections = known if jax.export.is_symbolic_dim(classes) else math.gcd(classes, known * unknown)
     span = min_dim(max(chunk_size // sections, 1), classes // sections)
@@ -149,8 +152,9 @@ def _chunking(kernel: Array, mesh: AbstractMesh, chunk_size: int) -> Chunking:
 def _own_vocabulary(labels: Array, lengths: Array, classes: int, blank: int) -> tuple[Array, Array]:
     """Each row's `[..., U + 1]` class ids, blank first, and its labels as indices into them.
 
-    Equal labels share the column of the first, or the rule for repeats would be lost. Spare ids are
-    `classes`, and invalid labels stay invalid.
+    Equal labels must share one column, that of their first occurrence, so that the loss still sees
+    them as repeats. Unused columns get the id `classes`. Invalid labels get the index -1, so they
+    stay invalid.
     """
     width = labels.shape[-1]
     positions = jnp.arange(width, dtype=jnp.int32)
@@ -194,9 +198,10 @@ def _own_logits_forward(
 @unguarded
 def _own_logits_backward(chunking: Chunking | None, saved: Any, cotangent: Array) -> Any:
     def run(layer: _Layer, lengths: Array, ids: Array, rest: Array, cotangent: Array) -> _Layer:
-        features, pull_back = jax.vjp(lambda x: _frames_that_count(x, lengths), layer[0])
+        features, kernel, bias = layer
+        features, pull_back = jax.vjp(lambda x: _frames_that_count(x, lengths), features)
         by_feature, by_weight, by_bias = projection.gradients(
-            chunking, _finite(features), *layer[1:], ids, rest, cotangent
+            chunking, _finite(features), kernel, bias, ids, rest, cotangent
         )
         return pull_back(by_feature)[0], by_weight, by_bias
 

@@ -113,10 +113,10 @@ class PrefixScorer:
         """
         parents = self._check_shape(parents, "parents")
         if values := _checks.checkable(parents):
-            width = parents.shape[-1]
+            (known,), width = values, parents.shape[-1]
             _checks.reject(
-                (values[0] < 0) | (values[0] >= width),
-                values[0],
+                (known < 0) | (known >= width),
+                known,
                 "`parents` holds {value} in row {row} at position {position}, but each clip's "
                 f"prefixes run from 0 to {width - 1}.",
             )
@@ -129,7 +129,7 @@ class PrefixScorer:
         values = _checks.to_int32(_checks.check_integers(_checks.as_array(values, name), name))
         rows = self._prefixes.last_labels.shape
         if values.ndim != len(rows) + own_axes or values.shape[: len(rows)] != rows:
-            wanted = ", ".join([*map(str, rows), *"C" * own_axes])
+            wanted = ", ".join(map(str, rows)) + ", C" * own_axes
             raise ValueError(
                 f"`{name}` has shape {list(values.shape)}, but must start with the scorer's batch "
                 f"axes and beam: shape [{wanted}]."
@@ -139,9 +139,10 @@ class PrefixScorer:
     def _check_classes(self, values: Any, name: str, own_axes: int = 0) -> Array:
         values, classes = self._check_shape(values, name, own_axes), self._log_probs.shape[-2]
         if seen := _checks.checkable(values):
+            (known,) = seen
             _checks.reject(
-                seen[0] >= classes,
-                seen[0],
+                known >= classes,
+                known,
                 f"`{name}` holds {{value}} in row {{row}} at position {{position}}, but classes "
                 f"run from 0 to {classes - 1}. For the end of the sentence, pass the blank.",
             )

@@ -18,8 +18,9 @@ from jax_ctc._plain.batch import real_dtype
 class Chunking(NamedTuple):
     """The classes are cut into equal sections, and a chunk takes the same span of each.
 
-    If the kernel is sharded along V, every device holds whole sections. Each then finds its part of
-    every chunk at home, where one span of all the classes would make XLA gather the kernel.
+    If the kernel is sharded along V, every device holds whole sections, and so already has its own
+    part of every chunk. If a chunk were one contiguous range of classes, XLA would have to gather
+    the kernel from all the devices.
     """
 
     sections: int
@@ -93,7 +94,8 @@ def gradients(
 ) -> tuple[Array, Array, Array]:
     """The gradients of the features, kernel and bias, given the last column of `chosen_and_rest`.
 
-    Chosen classes join the others' products, so that devices sum one gradient of the kernel.
+    The chosen classes go through the same matrix products as the rest. So there is only one
+    gradient of the kernel to sum across devices.
     """
     if not chunking:
         return jax.vjp(functools.partial(_chosen, ids=ids), features, kernel, bias)[1](cotangent)
@@ -101,13 +103,14 @@ def gradients(
     # Logits that overflowed are left out, since a masked row's zeros would not remove them.
     has_rest = (jnp.isfinite(rest) & (rest > jnp.finfo(rest.dtype).min))[..., None, None]
     # Summing over sections that lie on different devices is left until after the loop.
-    partial_sums = "s" * chunking.section_per_device
+    partial_sums = "s" if chunking.section_per_device else ""
 
     def add_span(total: Array, part: Array, start: Array) -> Array:
         old = lax.dynamic_slice_in_dim(total, start, chunking.span, axis=-1)
         return lax.dynamic_update_slice_in_dim(total, old + part.astype(total.dtype), start, -1)
 
     def add_chunk(totals: tuple[Array, ...], index: Array) -> tuple[tuple[Array, ...], None]:
+        by_feature, by_weight, by_bias = totals
         chunk = _chunk(index, chunking, features, kernel, bias, ids)
         is_rest = _is_rest(chunk, ids)
         log_shares = chunk.logits - rest[..., None, None]
@@ -116,9 +119,9 @@ def gradients(
         slopes = _spread(cotangent, chunk.columns) * jnp.where(is_rest, shares, chunk.is_new)
         narrow = slopes.astype(jnp.result_type(features, kernel))
         return (
-            totals[0] + product(f"...sc,dsc->{partial_sums}...d", narrow, chunk.weights),
-            add_span(totals[1], product("...d,...sc->dsc", features, narrow), chunk.start),
-            add_span(totals[2], slopes.sum(range(slopes.ndim - 2)), chunk.start),
+            by_feature + product(f"...sc,dsc->{partial_sums}...d", narrow, chunk.weights),
+            add_span(by_weight, product("...d,...sc->dsc", features, narrow), chunk.start),
+            add_span(by_bias, slopes.sum(range(slopes.ndim - 2)), chunk.start),
         ), None
 
     by_feature = jnp.zeros_like(features, rest.dtype)

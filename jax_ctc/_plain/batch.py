@@ -36,9 +36,10 @@ def is_valid_row(labels: Array, length: Array, classes: int, blank_id: int) -> A
 def nan_derivatives(is_bad: Array, values: Array) -> Array:
     """For a bad row, turns values, tangents and cotangents that are not 0 into NaN.
 
-    That is the loss's rule: training sees a bad row, unless it is masked out. A `where` would drop
-    the cotangent, and a product with NaN would spoil a mask's zeros. Solving the identity is how
-    JAX lets one function act on all three.
+    This matches the loss, where a bad row's gradient is NaN unless the row is masked out. A `where`
+    would drop the cotangent, and multiplying by NaN would spoil a mask's zeros. The `solve` of
+    `custom_linear_solve` is applied to values, tangents and cotangents alike, so it is used here
+    with the identity matrix.
     """
 
     def spoil(_: object, x: Array) -> Array:
@@ -48,7 +49,11 @@ def nan_derivatives(is_bad: Array, values: Array) -> Array:
 
 
 def widen(logits: Array) -> Array:
-    """To `real_dtype`. XLA may skip an earlier narrowing for some uses, so it is done again."""
+    """Casts logits to `real_dtype`.
+
+    XLA may cancel the cast against an earlier one to half precision, for some uses but not others.
+    Rounding again makes every use see the same values.
+    """
     wide = logits.astype(real_dtype(logits.dtype))
     if wide.dtype == logits.dtype:
         return wide

@@ -63,7 +63,8 @@ class Frames(NamedTuple):
             peaks, others = self.stats.peak[:, None], self.stats.others[:, None]
             scale = weight / (1 + others)
             result += accurate.exp(self.scores - peaks) * scale
-            # A dominant class's softmax and occupancy can both be near 1. The others keep digits.
+            # A dominant class's softmax and occupancy can both be near 1, so their difference would
+            # lose digits. It is computed from the other classes instead.
             dominant = occupancy.of_others - others * scale
             result = jnp.where(self.stats.is_dominant(self.scores), dominant, result)
         return result * jnp.where(poisoned, jnp.nan, 1)
@@ -198,7 +199,8 @@ def weigh(losses: Array, cotangents: Array) -> tuple[Array, Array]:
 
 def in_force(options: LossOptions, penalties: Array, logits: Array) -> Array:
     """`[N, 1]` delay penalties, or `[N, 0]` if there are none."""
-    return penalties[:, : int(options.has_delay_penalty)].astype(batch.real_dtype(logits.dtype))
+    width = 1 if options.has_delay_penalty else 0
+    return penalties[:, :width].astype(batch.real_dtype(logits.dtype))
 
 
 def masked(stats: batch.FrameStats, counts: Array) -> batch.FrameStats:

@@ -29,8 +29,9 @@ class _Pairs(NamedTuple):
 def _arrive(pairs: _Pairs, may_skip: Array, merge_repeated: bool) -> tuple[_Pairs, Array]:
     """The least cost of reaching each state, and the moves that do so, packed in a byte per pair.
 
-    The blank's move is bit 0, and the label's (0, 1 or 2 states) follows it. A tie goes to the
-    shorter move, which puts each label as early as it can be.
+    A move is the number of states that the path advances. The blank's move, 0 or 1, is bit 0. The
+    label's move, 0, 1 or 2, is in the bits above it. A tie goes to the shorter move, which puts
+    each label as early as it can be.
     """
     left = Cost(shift_right(pairs.label.whole, UNREACHABLE), shift_right(pairs.label.fraction, 0))
     from_left = cost.is_less(left, pairs.blank)
@@ -40,7 +41,9 @@ def _arrive(pairs: _Pairs, may_skip: Array, merge_repeated: bool) -> tuple[_Pair
     arrived = _Pairs(
         cost.where(from_left, left, pairs.blank), cost.where(enters, entered, pairs.label)
     )
-    return arrived, (from_left + 2 * enters * (1 + skips)).astype(jnp.uint8)
+    blank_move = jnp.where(from_left, 1, 0)
+    label_move = jnp.where(enters, jnp.where(skips, 2, 1), 0)
+    return arrived, (blank_move | label_move << 1).astype(jnp.uint8)
 
 
 def best_path(lattice: Lattice, logits: Array, peaks: Array, length: Array) -> tuple[Array, Array]:

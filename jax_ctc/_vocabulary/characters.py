@@ -1,6 +1,7 @@
-"""Kinds of character, and how a string holds bytes that are only part of one.
+"""Kinds of character, and strings that hold incomplete UTF-8.
 
-Such a byte is held as Python's `surrogateescape` holds it.
+A byte piece may be only part of a character. A string holds such a *stray byte* as a lone
+surrogate, as Python's `surrogateescape` error handler does.
 """
 
 import re
@@ -69,5 +70,5 @@ def is_opening_mark(character: str) -> bool:
 
 
 def is_name(token: str) -> bool:
-    """Whether the token names something, as `<unk>` does, and spells nothing."""
+    """Whether the token is a *name*: a special token in brackets, such as `<unk>` or `[noise]`."""
     return len(token) > 2 and token[0] + token[-1] in ("<>", "[]")

@@ -74,13 +74,13 @@ def marked_pieces(tokens: Sequence[str]) -> str | None:
 
 
 def _is_like_hugging_face(tokens: Sequence[str]) -> bool:
-    """Its speech models are known by their tokens for padding and for the unknown."""
+    """Hugging Face's speech models have both a padding token and an unknown token."""
     has_padding = any(token.lower() in ("<pad>", "[pad]") for token in tokens)
     return has_padding and any(map(is_unknown, tokens))
 
 
 def _prints_pipe(tokens: Sequence[str]) -> bool:
-    """Whether "|" is one of many symbols, as in OCR. Speech models may have those too."""
+    """Whether "|" seems to be a printed character, because it is among many symbols, as in OCR."""
     has_many_symbols = 2 * len(RARE_SYMBOLS.intersection(tokens)) >= len(RARE_SYMBOLS)
     return has_many_symbols and not _is_like_hugging_face(tokens)
 

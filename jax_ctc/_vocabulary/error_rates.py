@@ -40,7 +40,7 @@ def word_error_rate(hypotheses: Transcripts, references: Transcripts, rules: Wor
         return _error_rate(list(map(str.split, heard.texts)), list(map(str.split, said.texts)))
     if heard.labels is not None and said.labels is not None:
         return _error_rate(rules.words_of_labels(heard.labels), rules.words_of_labels(said.labels))
-    # A space that no change of script shows as well cannot be found in such labels.
+    # Without a delimiter, labels show a word boundary only where the script changes.
     if rules.layout == "unspaced" and any(
         map(_SPACE_WITHIN_SPACED.search, heard.texts + said.texts)
     ):
@@ -91,7 +91,10 @@ def in_row_order(texts: Any) -> Any:
 def _read_sides(
     hypotheses: Transcripts, references: Transcripts, rules: WordRules
 ) -> tuple[_Side, _Side]:
-    """Both sides, with single spaces. Only beside labels is a string read as `encode` reads it."""
+    """Reads both sides, and normalises their spaces.
+
+    If either side is labels, strings are normalised as `encode` would normalise them.
+    """
     is_one_row = _is_text(references) or getattr(references, "ndim", None) == 1
     heard = _read_side(hypotheses, rules, batch_rank=0 if is_one_row else 1)
     said = _read_side(references, rules)
@@ -152,7 +155,7 @@ def _error_rate(hypotheses: Sequence[Sequence[str]], references: Sequence[Sequen
     def size_class(pair: tuple[Sequence[str], Sequence[str]]) -> int:
         return max(map(len, pair)).bit_length()
 
-    # Rows of like length go together, so that one long row does not pad all the others.
+    # Rows of similar length go together, so that one long row does not pad all the others.
     pairs = sorted(zip(hypotheses, references, strict=True), key=size_class)
     edits = 0
     for _, group in itertools.groupby(pairs, size_class):

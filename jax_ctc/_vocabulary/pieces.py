@@ -13,7 +13,7 @@ BYTE_LEVEL_SPACE = "Ġ"
 JOINERS = JOINS_PREVIOUS, JOINS_NEXT = "##", "@@"
 END_OF_WORD_MARK = "</w>"
 PIECE_MARKS = (SENTENCEPIECE_MARK, END_OF_WORD_MARK, *JOINERS)
-# The marks that mean only themselves when a text holds them.
+# In a text, these marks are ordinary characters. Any other delimiter there stands for a space.
 PRINTABLE_MARKS = (*JOINERS, BYTE_LEVEL_SPACE)
 
 # What lists of tokens call the space: first the names that mean nothing else, in lower case, and
@@ -46,8 +46,8 @@ class Convention(NamedTuple):
 
     Attributes:
         delimiter: The mark, or None.
-        layout: Where the word boundaries are: in a token of their own, at the start or the end of
-            pieces, around each token, or nowhere in the text.
+        layout: Where word boundaries are marked. "between": by a token of their own. "start" or
+            "end": at that end of word pieces. "token": each token is a word. "unspaced": nowhere.
         byte_letters: A key of `BYTE_LETTERS`, if tokens spell bytes as letters.
         silent: The classes that write nothing, the blank among them.
         lower_case: Whether tokens write small letters, and text may be in any case.
@@ -131,9 +131,9 @@ def prints_block(tokens: Sequence[str]) -> bool:
 
 
 def has_bare_ideographs(pieces: Iterable[Piece], layout: Layout) -> bool:
-    """Whether a vocabulary of pieces lists each ideograph one way, as WeNet's and BERT's do.
+    """Whether all ideographs have the same word marks, as in WeNet's and BERT's vocabularies.
 
-    Its marks then say nothing about where Chinese has spaces.
+    The marks then say nothing about where Chinese has spaces.
     """
     if layout not in ("start", "end"):
         return False

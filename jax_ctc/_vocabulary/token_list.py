@@ -13,10 +13,10 @@ from jax_ctc._vocabulary.characters import BYTE_ORDER_MARK, is_name
 BLANK = "<blank>"  # The token of a blank that the model's list leaves out.
 HOLE = ""  # The token of any other class that it leaves out.
 
-_MOST_HOLES = 1000  # Beyond one for each token.
+_MOST_HOLES = 1000  # A mapping may skip as many classes as it has tokens, and this many more.
 _BRACKETS = "<>[]{}()|_#*«»⟨⟩"
 _PLAIN_NAMES = ("blank", "blk", "pad")
-_VAGUE_NAMES = ("b", "bl", "none", "empty", "-")  # Believed only of the first token.
+_VAGUE_NAMES = ("b", "bl", "none", "empty", "-")  # A blank only as the first token.
 # Symbols that stand in for a blank with no name, the least likely to be printed first.
 _STAND_INS = (HOLE, "\0", "__", "--", "_", "-")
 _BLANK_WORDS = re.compile(r"/?(ctc[-_ ]?)?(blank|blk|blnk)([-_ ]?\w*)|ctc|b")
@@ -63,8 +63,9 @@ def _sorted_by_class(tokens: Mapping[str, int]) -> tuple[str, ...]:
             raise ValueError(
                 f"{token!r} has class {label}, but there are only {len(tokens)} tokens."
             )
-        # Of two tokens for one class, Hugging Face's tokenizers write the later.
-        if not _likeness(by_class.get(int(label), HOLE)):
+        # If two tokens share a class, the later one wins, as in Hugging Face's tokenizers, unless
+        # the earlier one looks like the blank.
+        if _likeness(by_class.get(int(label), HOLE)) is _Likeness.NONE:
             by_class[int(label)] = token
     return tuple(by_class.get(label, HOLE) for label in range(max(by_class, default=-1) + 1))
 
@@ -207,7 +208,8 @@ def check_blank(tokens: tuple[str, ...], blank_id: int | None) -> tuple[tuple[st
 def fewest_classes(tokens: Sequence[str], blank: int) -> int:
     """How many classes the logits must have. Later tokens are ones that a model may lack.
 
-    Those are markers that a tokenizer adds, k2's `#0` and the space that PaddleOCR may append.
+    Such tokens are the markers that a tokenizer adds, k2's `#0`, and the space that PaddleOCR may
+    append.
     """
     count = len(tokens)
     while count > blank + 1:

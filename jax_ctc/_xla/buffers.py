@@ -29,8 +29,8 @@ def declared_buffers(
 ) -> list[Result]:
     """The buffers that an extension, by default the CPU's, declares under a name.
 
-    They hold 32-bit words. JAX never differentiates integers, whatever the kernels keep in them.
-    None is empty: under `shard_map`, what one pass saves is an operand of the next, and an empty
+    They hold 32-bit words. JAX never differentiates integers, whatever the kernels keep in them. No
+    buffer is empty: under `shard_map`, what one pass saves is an operand of the next, and an empty
     one crashes the compiler of jaxlib 0.11.2.
     """
     shapes = list(vars(operands).values())

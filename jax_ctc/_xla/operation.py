@@ -143,8 +143,8 @@ class Operation:
         if backend == "jax":
             return PLAIN
         if backend == "host":
-            # The CPU is its own host. JAX copies a callback's arguments on the CPU's thread pool,
-            # which deadlocks if callbacks occupy that pool.
+            # On a CPU, run the kernel directly. JAX copies a callback's arguments on the CPU's
+            # thread pool, which deadlocks if callbacks occupy that pool.
             return KERNEL if platform == "cpu" else HOST
         if platform != "other" and self.platforms[platform] is not KERNEL:
             return self.platforms[platform]
@@ -228,6 +228,7 @@ def _without_axis(x: Array, axis: int | None) -> Shaped:
 
 
 def _lower_traced(function: Callable[..., Any], ctx: Any, values: Sequence[Any]) -> Any:
-    # Varying axes have done their job by now, and would only burden the kernels' loop carries.
+    # Drops `shard_map`'s varying axes. They no longer matter at lowering, and the carry of every
+    # loop in plain JAX would have to match them.
     types = [ShapedArray(x.shape, x.dtype, sharding=x.sharding) for x in ctx.avals_in]
     return mlir.lower_fun(function)(ctx.replace(avals_in=types), *values)

@@ -67,7 +67,7 @@ def merge_specs(operands: Sequence[ShapedArray], ranks: Sequence[int]) -> list[A
 
 
 def shard_alike(arrays: Sequence[Array], rank: int) -> list[Array]:
-    """On an explicit mesh, gives the leading axes one sharding, without which `vmap` refuses."""
+    """On an explicit mesh, gives the arrays' leading axes the same sharding, as `vmap` needs."""
     types = [jax.typeof(array) for array in arrays]
     if not any(spec := merge_specs(types, [rank] * len(types))):
         return list(arrays)
@@ -133,8 +133,9 @@ def divide_batch(
     """Runs `function` on each device's share of the clips, with whole shared operands.
 
     XLA can split a custom call only if every operand has the batch axes. On an explicit mesh the
-    clips stay where they are. An automatic one does not say where that is, so they are spread over
-    all its devices, which moves nothing if the batch is sharded over the mesh's leading axes.
+    clips stay where they are. An automatic mesh does not show where the clips are, so they are
+    spread over all its devices. That moves no data if the batch is sharded over the mesh's leading
+    axes.
     """
     spec = list(result_types[0].sharding.spec)[: len(clips)]
     if mesh.explicit_axes:

@@ -34,7 +34,7 @@ def take_clipped(values: Any, indices: Any) -> Any:
 
 
 def replicated(*arrays: Any) -> list[Any]:
-    """Whole on every device of an explicit mesh, as rows stored end to end have to be."""
+    """Replicates arrays on an explicit mesh. Rows that are stored end to end cannot be sharded."""
 
     def whole(array: Any) -> Any:
         sharding = jax.typeof(array).sharding
@@ -47,7 +47,8 @@ def replicated(*arrays: Any) -> list[Any]:
 def reject(bad: Any, values: Any, message: str) -> None:
     """Raises if `bad` is concrete, and reports to `checkify`. Callers make traced rows NaN."""
     if checkable := _checks.checkable(bad, values):
-        _checks.reject(checkable[0], checkable[1], message)
+        bad, values = checkable
+        _checks.reject(bad, values, message)
 
 
 def floats(values: Any, name: str, axes: str) -> Array:
@@ -91,7 +92,7 @@ def column(values: Any, name: str) -> Array:
 
 
 def same_rows(labels: Any, name: str, rows: int, owner: str) -> None:
-    """Our own loss would broadcast a single clip against several label rows."""
+    """Refuses unequal batch sizes. Our own loss would broadcast one clip against many rows."""
     if labels.ndim > 0 and labels.shape[0] != rows:
         raise ValueError(f"`{owner}` has {rows} rows, but `{name}` has {labels.shape[0]}.")
 

@@ -42,8 +42,9 @@ def _any_over_mapped_axis(_size: int, _is_mapped: Any, flags: Array) -> tuple[Ar
 
 @jax.jit
 def _close_gaps(logits: Array, skipped: Array) -> Array:
-    # This adds no frame, but makes `vmap` map the mask wherever it maps the logits. A gather that
-    # shared its indices would get another layout, and XLA would transpose both branches to match.
+    # The comparison is always False. It only makes `vmap` map the mask whenever it maps the logits.
+    # A gather that shared its indices would get another layout, and XLA would transpose both
+    # branches to match.
     skipped |= logits[..., 0] > jnp.inf
     frames = skipped.shape[-1]
     destinations = jnp.where(skipped, frames, jnp.cumsum(~skipped, axis=-1) - 1)

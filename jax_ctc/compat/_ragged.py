@@ -52,8 +52,9 @@ def pad_concatenated_labels(
 
     Negative entries may follow the last row, so that a jitted caller can keep `flat` one size.
     """
-    flat = _arguments.integers(flat, names[0], "N")
-    lengths = _arguments.lengths(lengths, names[1], names[0], shape[1], flat.size)
+    (name, lengths_name), (frames, batch, _) = names, shape
+    flat = _arguments.integers(flat, name, "N")
+    lengths = _arguments.lengths(lengths, lengths_name, name, batch, flat.size)
     xp, (flat, lengths) = _arguments.in_one_namespace(flat, lengths)
     flat, lengths = _arguments.replicated(flat, lengths)
     total = lengths.sum()
@@ -62,13 +63,13 @@ def pad_concatenated_labels(
     _arguments.reject(
         mismatched,
         total,
-        f"`{names[1]}` adds up to {{value}}, but `{names[0]}` has {flat.size} entries. Concatenate "
+        f"`{lengths_name}` adds up to {{value}}, but `{name}` has {flat.size} entries. Concatenate "
         "the rows with nothing between them; only negative padding may follow the last.",
     )
     # One wrong length misplaces the other rows too.
     misplaced = mismatched | ((lengths < 0) | (lengths > flat.size)).any()
     starts = xp.cumsum(lengths, dtype=np.int32) - lengths
-    return pad_labels(flat, starts, xp.where(misplaced, INVALID_LENGTH, lengths), shape[0], bound)
+    return pad_labels(flat, starts, xp.where(misplaced, INVALID_LENGTH, lengths), frames, bound)
 
 
 def count_below(ascending: Any, limits: Any) -> Any:
@@ -114,6 +115,6 @@ move_frames.defvjp(
 
 
 def _round_up(width: int) -> int:
-    """To one of four sizes in each doubling, so that eager calls seldom compile again."""
+    """Rounds up to one of four sizes per power of two, so that eager calls seldom recompile."""
     step = 2 ** max(3, width.bit_length() - 3)
     return -(-width // step) * step

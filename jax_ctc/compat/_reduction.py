@@ -22,7 +22,8 @@ def reduced_loss(
 ) -> Array:
     """One of `REDUCTIONS` of the losses, or for `"column"`, the losses as `[B, 1]`.
 
-    All is in one `jit`, since an eager gradient spends more on each call than on a clip's loss.
+    Everything is in one `jit`, because in an eager gradient each separate call costs more than one
+    clip's loss.
     """
     _, logit_lengths, _, label_lengths = inputs
     losses = checked_losses(inputs, options, zero_infinity)

@@ -73,14 +73,15 @@ def read_sparse(labels: Any, batch: int) -> tuple[Array, Array, Array]:
             "`labels` must be a `SparseTensor` or an (indices, values, dense_shape) tuple. For "
             "padded labels, use `jax_ctc.ctc_loss`."
         )
-    shape = _checks.as_array(labels[2], "labels.dense_shape")
+    labels = SparseTensor(*labels)
+    shape = _checks.as_array(labels.dense_shape, "labels.dense_shape")
     is_known = _checks.is_concrete(shape) and not jax.export.is_symbolic_dim(batch)
     if is_known and (rows_declared := np.ravel(shape)[0]) != batch:
         raise ValueError(
             f"`inputs` has {batch} rows, but `labels.dense_shape` has {rows_declared}."
         )
-    indices = _arguments.integers(labels[0], "labels.indices", "N, 2")
-    values = _arguments.integers(labels[1], "labels.values", "N")
+    indices = _arguments.integers(labels.indices, "labels.indices", "N, 2")
+    values = _arguments.integers(labels.values, "labels.values", "N")
     if indices.shape != (values.size, 2):
         raise ValueError(
             f"`labels.indices` has shape {list(indices.shape)}, but needs a row and a position for "

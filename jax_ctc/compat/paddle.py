@@ -60,7 +60,9 @@ def ctc_loss(
     reduction = _arguments.one_of(reduction, "reduction", *REDUCTIONS)
     checked = _check_padded_loss(log_probs, labels, input_lengths, label_lengths, blank)
     norm_by_times = _checks.check_flag(norm_by_times, "norm_by_times")
-    return reduced_loss(*checked, True, reduction, norm_by_times)
+    return reduced_loss(
+        *checked, zero_infinity=True, reduction=reduction, norm_by_times=norm_by_times
+    )
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,9 @@ def warpctc(
         packed = _check_packed_loss(input, label, label_length, blank, *bounds)
         return _lod.packed_losses(*packed, norm_by_times)
     checked = _check_padded_loss(input, label, input_length, label_length, blank, max_label_length)
-    return reduced_loss(*checked, True, "column", norm_by_times)
+    return reduced_loss(
+        *checked, zero_infinity=True, reduction="column", norm_by_times=norm_by_times
+    )
 
 
 @unguarded

@@ -1,4 +1,4 @@
-"""The header of a KenLM binary, and the taking of its arrays one after another."""
+"""Reads the header of a KenLM binary, and then its arrays one after another."""
 
 import enum
 import re
@@ -53,8 +53,10 @@ class Kind(enum.Enum):
 
 
 class BinaryFile:
-    """A mapped file whose header has been read. Nothing in it gives an array's offset or size, so
-    a reader works out each size from the counts, and takes the arrays in order.
+    """A memory-mapped file whose header has been read.
+
+    The file stores no offsets or sizes. So a reader works out each array's size from the n-gram
+    counts, and takes the arrays in order.
     """
 
     def __init__(self, path: str) -> None:

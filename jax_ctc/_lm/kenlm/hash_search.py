@@ -14,8 +14,9 @@ _KEYS_IN_A_FILTER_CELL = 3.5  # At most.
 _PAIRS_IN_A_TASK = 10**8
 # Python sees an interrupt only between calls, so each lasts under a second.
 _COST_OF_A_CALL = 8 * _PAIRS_IN_A_TASK * (os.cpu_count() or 1)
-# Costs count pairs that are tried within the cache. A group's first pairs wait for memory, and so
-# does the match that most terms lead to.
+# The unit of cost is one pair whose data is in the cache. A group's first pairs cost more, since
+# they miss the cache. Each term also has a cost, since most terms lead to a match, which misses it
+# too.
 _UNCACHED_PAIRS, _COST_OF_AN_UNCACHED_PAIR, _COST_OF_A_TERM = 2 * 10**6, 10, 200
 
 
@@ -45,7 +46,7 @@ def find_matches(
         keys: How many of them are in use.
         firsts: The terms for first words.
         suffixes: The terms for suffixes.
-        report: Is told each further share of the work that is done.
+        report: Called with the fraction of the work that was done since its last call.
     """
     firsts, suffixes = map_in_threads(_by_group, (firsts, suffixes))
     tasks, costs = _tasks(firsts.groups, suffixes.groups)

@@ -29,7 +29,7 @@ class PackedTrie:
     """A trie's arrays.
 
     Attributes:
-        word_hashes: Those of the words from id 1 on.
+        word_hashes: The hash of each word, from id 1 on.
     """
 
     def __init__(self, file: BinaryFile) -> None:
@@ -52,7 +52,7 @@ class PackedTrie:
     def ngrams(self, ids: np.ndarray, report: Callable[[float], None]) -> Iterator[Ngrams]:
         """Yields the 1-grams and then each order in parts, with KenLM's words renumbered by `ids`.
 
-        `report` is told each further share of the work that is done.
+        `report` is called with the fraction of the work that was done since its last call.
         """
         file, unigrams = self._file, self._unigrams[: len(ids)]
         file.require((unigrams["score"] <= 0).all(), "a 1-gram's score is not a logarithm")
@@ -69,7 +69,7 @@ class PackedTrie:
                 is_sorted.all() and (first_words < len(ids)).all(),
                 f"the words of its {level.order}-grams are out of order",
             )
-            # The longest n-grams are no suffixes, so they need never be in memory together.
+            # The longest n-grams are never suffixes, so their words need not be kept.
             kept = np.empty((level.order, 0 if level.is_longest else level.count), np.int32)
             for part in _parts(level.count):
                 words = np.empty((level.order, part.stop - part.start), np.int32)

@@ -1,8 +1,8 @@
 """KenLM's probing files, which hold a hash of each n-gram and not its words.
 
 The words are recovered one order at a time. KenLM keeps the context and the suffix of every n-gram,
-adding any suffix that pruning took. So an n-gram is a known context joined to a known suffix that
-overlaps it, and trying all such pairs finds it. A key that no pair explains shows damage.
+and puts back any suffix that was pruned. So an n-gram is a known context joined to a known suffix
+that overlaps it, and trying all such pairs finds it. A key that no pair explains shows damage.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,7 +15,8 @@ from jax_ctc._lm.kenlm.hash_search import Terms, find_matches
 from jax_ctc._lm.ngram_table import Ngrams
 from jax_ctc._lm.threads import map_in_threads
 
-# A word's hash is its id. An n-gram's is `suffix's hash * this ^ (first word's id + 1) * that`.
+# A word's hash is its id. An n-gram's hash is the exclusive or of `suffix's hash * _SUFFIX_FACTOR`
+# and `(first word's id + 1) * _FIRST_WORD_FACTOR`.
 _SUFFIX_FACTOR = np.uint64(8978948897894561157)
 _FIRST_WORD_FACTOR = np.uint64(17894857484156487943)
 _MOST_SLOTS = 2**32
@@ -36,7 +37,7 @@ class ProbingTables:
     """A probing file's arrays.
 
     Attributes:
-        word_hashes: Those of the words from id 1 on.
+        word_hashes: The hash of each word, from id 1 on.
     """
 
     def __init__(self, file: BinaryFile) -> None:
@@ -73,7 +74,7 @@ class ProbingTables:
     def ngrams(self, ids: np.ndarray, report: Callable[[float], None]) -> Iterator[Ngrams]:
         """Yields each order in turn, with KenLM's words renumbered by `ids`.
 
-        `report` is told each further share of the work that is done.
+        `report` is called with the fraction of the work that was done since its last call.
         """
         # Before the search, so that damage is reported in a moment.
         keys = dict(zip(self._tables, map_in_threads(self._count_keys, self._tables), strict=True))
@@ -138,6 +139,9 @@ def _terms(known: _Order) -> tuple[Terms, Terms]:
 
 
 def _marks(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each may be a context, and whether it may be a suffix. Signs hold both marks."""
+    """Whether each n-gram may be a context, and whether it may be a suffix.
+
+    KenLM stores the first flag in the sign of a zero back-off, and the second in the score's sign.
+    """
     is_never_context = (entries["backoff"] == 0) & np.signbit(entries["backoff"])
     return ~is_never_context, ~np.signbit(entries["score"])

@@ -21,9 +21,9 @@ def read_words(
 
     Args:
         file: The binary.
-        hashes: Those of the words from id 1 on.
+        hashes: The hash of each word, from id 1 on.
         given: Words among which to find them, if the file has no text.
-        encoding: That of the words' bytes.
+        encoding: The text encoding of the words.
     """
     if file.has_words:
         words = _stored_words(file, hashes)

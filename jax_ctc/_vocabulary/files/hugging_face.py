@@ -147,9 +147,11 @@ def _read_tokenizer_json(content: dict[str, Any]) -> VocabularySpec:
 def _stated_blank(
     tokens: tuple[str, ...], settings: dict[str, Any], model: dict[str, Any]
 ) -> int | None:
-    """Unless they have a `blank_token_id`, Hugging Face's CTC models train with `pad_token_id` as
-    the blank, and decode without `pad_token`. Those of other kinds, whose tokenizers a CTC head may
-    borrow, have no blank.
+    """The blank that the model's files name, or None if they name none.
+
+    A Hugging Face CTC model trains with config.json's `blank_token_id` as the blank, or else its
+    `pad_token_id`. When decoding, the tokenizer drops its own `pad_token`, so the two should agree.
+    A tokenizer that was borrowed from another kind of model may have no blank at all.
     """
     padding, trained = _content(settings.get("pad_token")), model.get("pad_token_id")
     listed = tokens.index(padding) if padding in tokens else None

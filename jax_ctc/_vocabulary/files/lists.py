@@ -50,7 +50,11 @@ def read_list(file: Path, blank_id: int | None, delimiter: str | None) -> Vocabu
 
 
 def _check_white_lines(tokens: tuple[str, ...], delimiter: str | None) -> None:
-    """A stray line would shift every later class, and an editor may have emptied the space's."""
+    """Refuses an empty line, or a line with only a space, whose meaning is ambiguous.
+
+    It may be a stray line, which would shift every later class. Or it may be the space's own line,
+    which an editor may have trimmed.
+    """
     # An empty first line stands for the blank, unless another token does.
     first_checked = 0 if token_list.likely_blanks(tokens) else 1
     if HOLE in tokens[first_checked:]:
@@ -66,7 +70,10 @@ def _check_white_lines(tokens: tuple[str, ...], delimiter: str | None) -> None:
 
 
 def _speech_delimiter(tokens: tuple[str, ...]) -> str | None:
-    """A delimiter that no dictionary for OCR has. Those list "|" among other symbols."""
+    """The list's word delimiter, if it has one that a dictionary for OCR would not have.
+
+    Such dictionaries do list "|", but together with digits and other symbols.
+    """
     is_pipe = "|" in tokens and conventions.RARE_SYMBOLS.union(string.digits).isdisjoint(tokens)
     if mark := conventions.marked_pieces(tokens):
         return mark
@@ -110,7 +117,11 @@ def _read_numbered(rows: dict[int, tuple[str, str]]) -> VocabularySpec:
 def _read_plain(
     tokens: tuple[str, ...], blank_id: int | None, delimiter: str | None
 ) -> VocabularySpec:
-    """One token a line. PaddleOCR's models put a blank before them, and most a space after."""
+    """Reads a list with one token on each line.
+
+    PaddleOCR's lists leave out two classes: the blank comes before the tokens, and in most models a
+    space comes after them.
+    """
     likely = token_list.likely_blanks(tokens)
     ends_in_printed_symbol = blank_id == 0 and likely == [len(tokens) - 1] and len(tokens[-1]) == 1
     if likely and not ends_in_printed_symbol:

@@ -1,4 +1,4 @@
-"""What a model's files say of its vocabulary, and the reading of those files as text."""
+"""What a model's files say about its vocabulary, and helpers that read those files."""
 
 import dataclasses
 import json
@@ -19,7 +19,7 @@ class VocabularySpec:
         blank_id: None if the files do not say.
         delimiter: "auto" if they do not say.
         markers: Tokens that write nothing, besides those that are known by their names.
-        tokenizer: The model's own.
+        tokenizer: The model's own tokenizer, if its files include one.
         lower_case: Whether the tokenizer takes any letter case, and writes small letters.
         tokens_are_words: Whether spaces go between all tokens, whatever the delimiter.
         added: The tokens that no file lists, and that the model is taken to have.

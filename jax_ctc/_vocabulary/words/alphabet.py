@@ -19,10 +19,12 @@ from jax_ctc._vocabulary.words.equivalence import Fold
 
 
 class Alphabet:
-    """The symbols in which a vocabulary's classes match a text, after both go through a fold.
+    """A normal form in which a vocabulary's classes and a text can be compared.
 
-    The symbols are the decomposed characters, so that a word matches however tokens divide its
-    accents. If some token is only part of a character they are UTF-8 bytes, and composed.
+    Both first go through a fold, such as lower-casing. They are then written as *symbols*. Usually
+    those are the characters of the decomposed text (NFD), so that a word matches however tokens
+    divide its accents. If some token is only part of a character, they are instead the UTF-8 bytes
+    of the composed text (NFC).
 
     Attributes:
         texts: Each class's canonical characters, with `BOUNDARY` where it starts or ends a word.
@@ -55,14 +57,14 @@ class Alphabet:
         return list(dict.fromkeys(forms))
 
     def symbols(self, text: str) -> str:
-        """One character for each symbol. None is 0, which pads the kernels' tables."""
+        """A string with one character for each symbol. NUL is replaced, since 0 means padding."""
         if self.has_bytes:
             text = byte_by_byte(text)
         return text.replace("\0", "\x01")
 
     @functools.cached_property
     def characters(self) -> frozenset[str]:
-        """All that `texts` hold."""
+        """Every character in `texts`."""
         return frozenset("".join(self.texts))
 
     @functools.cached_property
@@ -87,14 +89,14 @@ class Alphabet:
 
     @functools.cached_property
     def apostrophes(self) -> str:
-        """Those that classes write, which may also be quotation marks."""
+        """The apostrophes that the classes write. They may also serve as quotation marks."""
         if self._layout in ("token", "unspaced"):
             return ""
         return "".join(mark for mark in APOSTROPHES if mark in self.characters)
 
     @functools.cached_property
     def writes_single_quotes(self) -> bool:
-        """Whether to expect them. Classes with no other punctuation write no quotations."""
+        """Whether the model may write single quotes. One with no other punctuation does not."""
         spoken = "".join(text for text in self.texts if not is_name(text.strip()))
         return bool(self.apostrophes) and any(map(is_punctuation, set(spoken)))
 

@@ -1,12 +1,13 @@
 """Where a word ends.
 
-A *written word* ends at white space, and holds the punctuation beside it. Among word pieces, or
-with no delimiter at all, nothing shows where Chinese has its words, so there each token of a script
-without spaces is a word too. These are the words that are timed and counted.
+A *written word* ends at white space, and includes the punctuation beside it: "cat," is one. These
+are the words that are timed and counted. A vocabulary of word pieces, or one with no delimiter,
+does not show where the words of a script such as Chinese end. So in those vocabularies, each token
+of such a script is a word too.
 
-A *bare word* is what a model, a hotword or a keyword matches. It also ends at punctuation, and at
-any character of a script without spaces. An apostrophe is a letter within a word, and at its edge
-may be a quotation mark.
+A *bare word* is what a language model, a hotword or a keyword matches: "cat" in "cat,". It also
+ends at punctuation, and at any character of a script without spaces. Inside a word, an apostrophe
+is a letter. At a word's edge, it may be a quotation mark.
 """
 
 import enum
@@ -41,8 +42,9 @@ class Edges(NamedTuple):
         starts: A word starts at it, or at the next text.
         ends: A word ends after it.
         starts_spaced: It starts in a script with spaces.
-        ends_spaced: Text in such a script can go on from it, unless a boundary comes between.
-        ends_unspaced: It ends in a script without spaces, so such text starts another word.
+        ends_spaced: It ends in a script with spaces, so more such text continues the same word.
+        ends_unspaced: It ends in a script without spaces, so text in a script with spaces starts
+            another word.
     """
 
     has_text: Any
@@ -54,7 +56,7 @@ class Edges(NamedTuple):
 
 
 def edges_of(piece: Piece, layout: Layout) -> Edges:
-    """Of a piece that holds no space."""
+    """The edges of a piece whose text holds no space."""
     text = piece.text
     if layout == "unspaced":  # Its labels have no spaces, so only the script counts.
         piece = Piece(text, characters.is_name(text), characters.is_name(text))
@@ -86,7 +88,10 @@ def _script(character: str, layout: Layout) -> _Script:
 
 
 def _starts_word(edges: Edges, follows_boundary: Any, follows_unspaced: Any) -> Any:
-    """The rule itself, for flags or for arrays. The two loops below only keep its context."""
+    """Whether a word starts at a piece. It works on flags and on arrays of them.
+
+    This is the one rule that `WordScanner` and `find_word_starts` share.
+    """
     changes_script = edges.starts_spaced & follows_unspaced
     return edges.has_text & (edges.starts | follows_boundary | changes_script)
 
@@ -132,8 +137,8 @@ class WordTable:
 
     Attributes:
         texts: The text of each segment.
-        edges: Those of each segment.
-        edges_of_class: Those of each class's segments, for a `WordScanner`.
+        edges: The `Edges` of all the segments, as arrays.
+        edges_of_class: For each class, the `Edges` of its segments, for a `WordScanner`.
         segments: `[V + 1, K]` the segments of each label, padded with the blank.
         segments_per_class: K, which is nearly always 1.
     """
@@ -233,8 +238,8 @@ class BareEdges(NamedTuple):
     """Where a class puts the edges of bare words.
 
     Attributes:
-        starts_word: One ends before it, or before the quotation mark that it starts with.
-        ends_word: One starts after it, likewise.
+        starts_word: There is a word boundary at its start, ignoring any quotation mark there.
+        ends_word: There is a word boundary at its end, ignoring any quotation mark there.
         letters: Its text, without the spaces and punctuation at those edges.
         is_quote: It holds only apostrophes, and so may be a quotation mark.
     """
@@ -246,7 +251,7 @@ class BareEdges(NamedTuple):
 
 
 def bare_edges_of(text: str, layout: Layout, has_bytes: bool) -> BareEdges:
-    """Of a class's spelling."""
+    """Where a class with this spelling puts the edges of bare words."""
     marked = with_bare_word_boundaries(text, layout, has_bytes).strip(characters.APOSTROPHES)
     starts, ends = marked.startswith(BOUNDARY), marked.endswith(BOUNDARY)
     if layout in ("token", "unspaced"):

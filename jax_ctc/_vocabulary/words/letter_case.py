@@ -23,7 +23,7 @@ class CaseRule(NamedTuple):
     """How to compare a list of words with a vocabulary's text.
 
     Attributes:
-        fold: What both go through first.
+        fold: The function that the words and the text both go through before they are compared.
         aliases: Other forms in which a word matches, unless the list has them as words.
     """
 
@@ -51,7 +51,10 @@ def has_both_cases(texts: Sequence[str]) -> bool:
 
 
 def fold_for_phrases(phrases: Sequence[str], alphabet: str) -> Callable[[str], str]:
-    """For an alphabet with both cases. Phrases that use only one say nothing about case."""
+    """The fold for phrases, given an alphabet with both cases.
+
+    Case counts if the phrases use both cases too. If they use only one, case is ignored.
+    """
     mass = np.ones(len(phrases))
     has_small, has_capitals = _cases(phrases, mass)
     return str if has_small == has_capitals else _choose_fold(phrases, mass, [alphabet])
@@ -87,7 +90,7 @@ def _choose_fold(
 
 
 def _lower(text: str) -> str:
-    """Not `casefold`, which makes one word of "Maße" and "Masse". Sigma has one capital."""
+    """Lower case, with one form of sigma. `casefold` would merge "Maße" and "Masse"."""
     return text.lower().replace("ς", "\N{GREEK SMALL LETTER SIGMA}")
 
 

@@ -16,12 +16,12 @@ _LAST_SIGMA = re.compile(r"(?<=\w)\N{GREEK SMALL LETTER SIGMA}(?![\w'\u2019])")
 
 
 def without_single_quotes(sentence: str) -> str:
-    """Takes away pairs of them. An apostrophe with no partner stays a letter, as in "cats'"."""
+    """Removes pairs of single quotes. An unpaired apostrophe stays, as in "cats'"."""
     return _SINGLE_QUOTED.sub(r"\1", sentence)
 
 
 class Respeller:
-    """Gives each character that no class writes another letter case, or a plainer form.
+    """Replaces each character that no class writes with another letter case or a plainer form.
 
     A mark that is not read out becomes a space or nothing. Any other such character stays.
     """

@@ -19,7 +19,8 @@ from jax_ctc._vocabulary.words.equivalence import Fold, composed, joined, withou
 
 _SPACE_WITHIN_UNSPACED = re.compile(f"(?<=[{characters.UNSPACED}]) (?=[{characters.UNSPACED}])")
 _REMEMBERED_WORDS = 1 << 16
-# It keeps an accent from joining the word before it. No piece holds white space but `BOUNDARY`.
+# What `word_break` writes, until the text is composed, in a vocabulary without spaces. It keeps an
+# accent from joining the word before it. No piece holds this character.
 _UNSPACED_BREAK = "\n"
 
 
@@ -52,11 +53,12 @@ class WordRules:
     """Turns text into labels, and labels into text and words. `word_rules` gives a vocabulary's.
 
     Attributes:
-        tokens: The vocabulary's.
+        tokens: The vocabulary's tokens, in class order.
         blank: The blank's class.
         layout: Where the tokens put the boundaries of words.
         pieces: What each class writes.
-        word_break: A label of no class that only ends a word, for `text` and `timed_words`.
+        word_break: An extra label, after the last class, which ends a word and writes nothing.
+            `text` and `timed_words` accept it, so that a pause can end a word.
     """
 
     def __init__(
@@ -82,7 +84,7 @@ class WordRules:
         return _SPACE_WITHIN_UNSPACED.sub("", text) if self._marks_every_ideograph else text
 
     def texts(self, rows: np.ndarray) -> list[str]:
-        """Of `[..., U]` labels that are padded with the blank, with the leading axes flattened."""
+        """The text of each row of blank-padded `[..., U]` labels, as a flat list."""
         is_label = rows != self.blank
         return list(map(self.text, _cut_into_rows(rows[is_label].tolist(), is_label)))
 
@@ -126,14 +128,18 @@ class WordRules:
         return (self._lower(text) if self._convention.lower_case else text).split()
 
     def to_compare(self, text: str) -> str:
-        """A text as labels would write it, as far as that needs no token for its characters."""
+        """Normalises a text's spaces, delimiters and case as encoding and decoding it would.
+
+        Unlike `encode`, this works for characters that have no token.
+        """
         return BOUNDARY.join(part for part in self.split(text) if part not in self._silent_words)
 
     def words_of_texts(self, *texts: str) -> list[list[str]]:
         """The written words of texts from `to_compare` that are to be compared with each other.
 
-        A token of Chinese may hold several characters, so they are the words of each text's labels.
-        If a text has no labels, all of them are split into characters there, so that they agree.
+        One Chinese token may hold several characters, so each text is split as its own labels would
+        be. If any text cannot be encoded, all of them are split into single characters instead, so
+        that they stay comparable.
         """
         if not self._splits_by_script:
             return [text.split() for text in texts]
@@ -154,10 +160,12 @@ class WordRules:
     # From text to labels.
 
     def encode(self, text: str) -> list[int] | None:
-        """The tokenizer's labels for a text if they spell just that, or else the fewest, or None.
+        """A text's labels, or None if the tokens cannot spell it.
 
-        The tokenizer may change letter case and accents, as it did in training, where the text as
-        it is has no tokens or needs byte pieces. The model never saw those bytes.
+        The tokenizer's labels are used if they spell exactly this text. Otherwise the fewest labels
+        that do so are used. If there are none, or they need byte pieces, the tokenizer's labels are
+        used after all, provided that they differ only in letter case and accents. The tokenizer
+        made the same changes in training, so the model never saw those bytes.
         """
         words = self.split(text)
         text = composed(BOUNDARY.join(words))
@@ -212,8 +220,10 @@ class WordRules:
         return self._alphabets[fold]
 
     def alphabet_for(self, phrases: Sequence[str]) -> Alphabet:
-        """The one for phrases from `as_written`. As for a language model's words, letter case is
-        ignored if the classes have both cases and the phrases have only one.
+        """The alphabet in which to match phrases from `as_written`.
+
+        As for a language model's words, letter case is ignored if the classes have both cases and
+        the phrases have only one.
         """
         if not self._has_both_cases:
             return self.alphabet()
@@ -273,7 +283,7 @@ class WordRules:
 
     @functools.cached_property
     def _classes(self) -> dict[str, int]:
-        """Of a token that is listed twice, toolkits train with the later class."""
+        """Each token's class. If a token is listed twice, toolkits train with the later class."""
         return {token: label for label, token in enumerate(self.tokens) if label != self.blank}
 
     @functools.cached_property
@@ -327,7 +337,7 @@ class WordRules:
 
 
 def _cut_into_rows(items: list[Any], has_item: np.ndarray) -> list[list[Any]]:
-    """Takes an item for each flag that is set in `[..., U]` rows."""
+    """Cuts a flat list into rows. It has an item for each True in the `[..., U]` mask."""
     if has_item.ndim == 1:
         return [items]
     edges = itertools.pairwise([0, *has_item.sum(-1).cumsum().tolist()])
