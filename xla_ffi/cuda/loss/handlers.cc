@@ -8,45 +8,49 @@ namespace {
 
 const Buffer kTileEdges = PerRow(
     "tile edges", 2 * TileEdgesPerSweep(kFrames, kMostLabels, kClipsPerPack) * SizeOf<Wide>());
-const std::array kLossWorkspace = {kFrameStats, kLabelLogits, kTileEdges};
-const std::array kForwardWorkspace = {kTileEdges};
+const Buffer kLastCheckpoints = PerRow(
+    "last checkpoints", kClipsPerPack* CheckpointPairs(kMostLabels) * SizeOf<CheckpointPair>());
+const Size kSweepsAgain = 1 - kSavesCheckpoints;
+const std::array kLossWorkspace = {kFrameStats, kLabelLogits, kTileEdges, kLastCheckpoints};
+const std::array kForwardWorkspace = {
+    kTileEdges, PerRow("last checkpoints", kSweepsAgain* kLastCheckpoints.bytes)};
 
 const Size kSlotsPerRow = HasManyClasses(kClasses) * Min(kClasses, kMostLabels + 1);
-const Size kSweepsAgain = 1 - kSavesCheckpoints;
 const std::array kBackwardWorkspace = {
     PerClip("class groups", kClipsPerPack* HasManyClasses(kClasses) * ClassGroupsPerClip(kClasses) *
                                 sizeof(ClassGroup)),
     PerRow("slots", kClipsPerPack * kSlotsPerRow * sizeof(Slot)),
     PerRow("slot gradients", kFrames * kSlotsPerRow * kRealBytes),
     PerRow("checkpoints", kSweepsAgain* kCheckpointBytes),
-    PerRow("losses", kSweepsAgain * kClipsPerPack * kRealBytes),
     PerRow("tile edges", kSweepsAgain* kTileEdges.bytes)};
 
-void NormalizeAndSweep(const LossProblem& problem, void* tile_edges, cudaStream_t stream) {
+void FindLosses(const LossProblem& problem, const LossSpace& space, cudaStream_t stream) {
   NormalizeFrames(problem.logits, problem.stats, stream,
                   {.label_logits = problem.label_logits, .labels = problem.labels});
-  Sweep(problem, {.tile_edges = tile_edges}, stream);
+  Sweep(problem, space, stream);
+  WriteLosses(problem, space, stream);
 }
 
 void Loss(const Call& call, cudaStream_t stream) {
   LossProblem problem = ReadForwardCall(call, false);
-  const auto [stats, label_logits, tile_edges] = call.Workspace(kLossWorkspace, problem.Rows());
+  const auto [stats, label_logits, tile_edges, last_checkpoints] =
+      call.Workspace(kLossWorkspace, problem.Rows());
   problem.label_logits = label_logits;
-  NormalizeAndSweep(problem, tile_edges, stream);
+  FindLosses(problem, {.tile_edges = tile_edges, .last_checkpoints = last_checkpoints}, stream);
 }
 
 void Forward(const Call& call, cudaStream_t stream) {
   const LossProblem problem = ReadForwardCall(call, true);
-  NormalizeAndSweep(problem, call.Workspace(kForwardWorkspace, problem.Rows())[0], stream);
+  const auto [tile_edges, last_checkpoints] = call.Workspace(kForwardWorkspace, problem.Rows());
+  FindLosses(problem, {.tile_edges = tile_edges, .last_checkpoints = last_checkpoints}, stream);
 }
 
 void Backward(const Call& call, cudaStream_t stream) {
   LossProblem problem = ReadBackwardCall(call);
-  const auto [class_groups, slots, gradients, checkpoints, losses, tile_edges] =
+  const auto [class_groups, slots, gradients, checkpoints, tile_edges] =
       call.Workspace(kBackwardWorkspace, problem.Rows());
   if (!call.Flag("saves_checkpoints")) {
     problem.checkpoints = checkpoints;
-    problem.losses = losses;
     Sweep(problem, {.tile_edges = tile_edges}, stream);
   }
   const LossSpace space{.class_groups = class_groups, .slots = slots, .slot_gradients = gradients};

@@ -36,6 +36,7 @@ JAX_CTC_INLINE Count ClassGroupsPerClip(Count classes) {
 // The working space of one pass. What the pass does not need is null.
 struct LossSpace {
   void* tile_edges;          // Wide<Real>[rows, 2 directions, TileEdgesPerSweep]
+  void* last_checkpoints;    // Pair<Wide<Real>>[rows, CheckpointPairs], if the problem keeps none.
   ClassGroup* class_groups;  // [clips, ClassGroupsPerClip]
   Slot* slots;               // [clips, MostSlots]
   void* slot_gradients;      // Storage[packs, T, MostSlots]
@@ -69,28 +70,21 @@ JAX_CTC_INLINE void NarrowTo(const PackedClip& clip, LossProblem& problem, LossS
   problem = clip.Of<Storage>(problem);
   const int64_t edges =
       2 * TileEdgesPerSweep(clip.frames_before, problem.labels.width, clip.number);
+  const int64_t pairs = clip.number * CheckpointPairs(problem.labels.width);
   const int64_t groups = ClassGroupsPerClip(problem.logits.classes), slots = MostSlots(problem);
   space = {.tile_edges = Skip<Wide<RealFor<Storage>>>(space.tile_edges, edges),
+           .last_checkpoints = Skip<Pair<Wide<RealFor<Storage>>>>(space.last_checkpoints, pairs),
            .class_groups = Skip<ClassGroup>(space.class_groups, clip.number * groups),
            .slots = Skip<Slot>(space.slots, clip.number * slots),
            .slot_gradients = Skip<Storage>(space.slot_gradients, clip.frames_before * slots)};
 }
 
-// A pair that one instruction moves.
-template <class Real>
-struct alignas(16) SavedPair : Pair<Wide<Real>> {};
-
-// A row's states at the last frame of a chunk. The reversed sweep's are numbered from the end of
-// the row, and leave out that frame's emission.
-template <class Real>
-JAX_CTC_INLINE SavedPair<Real>* Checkpoint(const LossProblem& problem, int64_t row, int64_t chunk,
-                                           bool reversed) {
-  return static_cast<SavedPair<Real>*>(problem.Checkpoints<Real>(row)) +
-         chunk * CheckpointPairs(problem.labels.width) + reversed * (problem.labels.width + 1);
-}
-
-// Writes the losses and, if there is room for them, the checkpoints of both directions.
+// Writes the checkpoints of both directions. With no room for them all, the two sweeps stop where
+// they meet, which halves the chain of dependent steps.
 void Sweep(const LossProblem& problem, const LossSpace& space, cudaStream_t stream);
+
+// Writes the losses, from the checkpoints where the sweeps meet.
+void WriteLosses(const LossProblem& problem, const LossSpace& space, cudaStream_t stream);
 
 // Fills `class_groups` and `slots`.
 void NumberSlots(const LossProblem& problem, const LossSpace& space, cudaStream_t stream);

@@ -4,6 +4,7 @@
 // The two sweeps' checkpoints give the occupancy at the chunk's last frame. A warp takes 16 pairs
 // of it, redoes the forward steps for them and for the 16 to their left, which is as far as paths
 // reach back within a chunk, and walks back.
+#include "cuda/loss/checkpoints.h"
 #include "cuda/loss/slots.h"
 #include "cuda/runtime/fixed_point.h"
 
@@ -92,7 +93,7 @@ struct Pass {
     const int slot = slots.Of(label.id), blank_slot = slots.Of(problem.logits.blank);
     Pair<Wide<Real>> pair = StartingPair<Real>(u);
     if (chunk_index > 0 && u <= problem.labels.lengths[row]) {
-      pair = Checkpoint<Real>(problem, row, chunk_index - 1, false)[u];
+      pair = RowCheckpoints<Real>(problem, space, row).Of(chunk_index - 1, false)[u];
     }
     Pair<Wide<Real>> delay_factors = {WideOne<Real>(), WideOne<Real>()};
     if (problem.delay_penalties)
@@ -126,13 +127,8 @@ struct Pass {
     if (label.place > 0 && Holds(slot)) AddToTotals(Totals(slot), labels);
   }
 
-  // The paths through pair u at the chunk's last frame.
   JAX_CTC_DEVICE Pair<Wide<Real>> PathsThrough(int64_t row, int u) const {
-    const int labels = problem.labels.lengths[row];
-    const SavedPair<Real> before = Checkpoint<Real>(problem, row, chunk_index, false)[u];
-    const SavedPair<Real>* after = Checkpoint<Real>(problem, row, chunk_index, true) + (labels - u);
-    return {before.blank * after->blank,
-            u < labels ? before.label * after[-1].label : WideZero<Real>()};
+    return RowCheckpoints<Real>(problem, space, row).PathsThrough(chunk_index, u);
   }
 
   // Dividing by this frame's own total, not the likelihood, cancels the sweeps' common drift. It is

@@ -3,6 +3,7 @@
 // Time is a chain of dependent steps, so latency is all that matters. Within a warp a step costs
 // one shuffle. Each warp runs one chunk behind the warp to its left, whose edge it then finds
 // waiting in shared memory, so the block meets at a barrier only once a chunk.
+#include "cuda/loss/checkpoints.h"
 #include "cuda/loss/tile_edge.h"
 
 namespace jax_ctc::cuda {
@@ -47,18 +48,24 @@ JAX_CTC_DEVICE Pair<Wide<Real>> AdvanceWarp(Pair<Wide<Real>>& pair, Wide<Real>& 
   return first_arrivals;
 }
 
-// Sweeps all of time for one tile. Returns, for each pair, the paths that end in its blank or in
-// the label before it.
+// How many of a clip's chunks a sweep takes: all of them, or up to and with the one where it meets
+// the other sweep.
+JAX_CTC_DEVICE int ChunksToSweep(const LossProblem& problem, int clip_chunks, bool reversed) {
+  if (problem.checkpoints || clip_chunks == 0) return clip_chunks;
+  return reversed ? clip_chunks - MeetingChunk(clip_chunks) : MeetingChunk(clip_chunks) + 1;
+}
+
 template <bool kPenalized, class Storage, class Real = RealFor<Storage>>
-JAX_CTC_DEVICE Wide<Real> SweepTile(const LossProblem& problem, const LossSpace& space, int64_t row,
-                                    bool reversed, int tile) {
+JAX_CTC_DEVICE void SweepTile(const LossProblem& problem, const LossSpace& space, int64_t row,
+                              bool reversed, int tile) {
   const int warp =
       FromLane(Warp(), 0);  // Which tells the compiler that branches on it never diverge.
   auto& edges_by_warp = Shared<SweepShared<Real>>()->edges;
   const auto left_edge = edges_by_warp[warp], right_edge = edges_by_warp[warp + 1];
   const int64_t clip = row / problem.labels.rows_per_clip;
   const int length = problem.logits.Length(clip), labels = problem.labels.lengths[row];
-  const int chunks = CeilDiv(length, kChunkFrames);
+  const int clip_chunks = CeilDiv(length, kChunkFrames);
+  const int chunks = ChunksToSweep(problem, clip_chunks, reversed);
   const int warps = Min(kMaxWarps, (labels - tile * kTilePairs) / kWarp + 1);
   const int u = tile * kTilePairs + threadIdx.x, my_frame = Lane() % kChunkFrames;
 
@@ -72,10 +79,11 @@ JAX_CTC_DEVICE Wide<Real> SweepTile(const LossProblem& problem, const LossSpace&
   const bool sends = warp == kMaxWarps - 1 && (tile + 1) * kTilePairs <= labels;
   if (warp == 0) left_edge[Lane() / kChunkFrames][my_frame] = WideZero<Real>();
 
-  Chunk next = Chunk::At(reversed ? chunks - 1 : 0, length, reversed);
-  SavedPair<Real>* checkpoint =
-      Checkpoint<Real>(problem, row, reversed ? chunks - 1 : 0, reversed) + u;
-  const int64_t checkpoint_step = next.step * CheckpointPairs(problem.labels.width);
+  const int first_chunk = reversed ? clip_chunks - 1 : 0;
+  Chunk next = Chunk::At(first_chunk, length, reversed);
+  const RowCheckpoints<Real> checkpoints(problem, space, row);
+  SavedPair<Real>* checkpoint = checkpoints.Of(first_chunk, reversed) + u;
+  const int64_t checkpoint_step = next.step * checkpoints.ChunkStride();
   Pair<Wide<Real>> pair = StartingPair<Real>(u);
   Wide<Real> left = WideZero<Real>(), upcoming_edge{};
   ChunkLogits<Storage> upcoming{};
@@ -101,7 +109,7 @@ JAX_CTC_DEVICE Wide<Real> SweepTile(const LossProblem& problem, const LossSpace&
         const Pair<Wide<Real>> first_arrivals =
             AdvanceWarp<kPenalized>(pair, left, logits, left_edge[n & 1], right_edge[n & 1],
                                     label.may_skip, problem.merge_repeated, delay_factors);
-        if (problem.checkpoints && u <= labels) *checkpoint = {reversed ? first_arrivals : pair};
+        if (u <= labels) *checkpoint = {reversed ? first_arrivals : pair};
         checkpoint += checkpoint_step;
         if (sends) {
           __syncwarp();
@@ -111,7 +119,6 @@ JAX_CTC_DEVICE Wide<Real> SweepTile(const LossProblem& problem, const LossSpace&
     }
     __syncthreads();
   }
-  return Add(pair.blank, LeftLabel(pair, left)).total;
 }
 
 template <bool kPenalized, class Storage, bool kPacked, class Real = RealFor<Storage>>
@@ -129,24 +136,9 @@ __global__ void __launch_bounds__(kTilePairs, 1) SweepKernel(LossProblem problem
   }
   const bool is_valid =
       __syncthreads_and(IsValidRow(problem.logits, problem.labels, row, threadIdx.x, blockDim.x));
-  const int tile = claimed, labels = problem.labels.lengths[row];
-  if (!is_valid) {
-    if (!reversed && tile == 0 && threadIdx.x == 0) problem.Loss<Real>(row) = kNan<Real>;
-    return;
-  }
-  if (tile > labels / kTilePairs) return;
-
-  const Wide<Real> ending = SweepTile<kPenalized, Storage>(problem, space, row, reversed, tile);
-  if (reversed || tile * kMaxWarps + Warp() != labels / kWarp) return;
-
-  // One warp, so that the order of the sum does not depend on the block's size.
-  const int64_t clip = row / problem.labels.rows_per_clip;
-  const int length = problem.logits.Length(clip);
-  const double best_log_scores = SumLanes(
-      SumAllBestLogScores(problem.Stats<Real>(clip), length, problem.normalize, Lane(), kWarp));
-  if (Lane() == labels % kWarp) {
-    const DelayPenalty penalty = kPenalized ? problem.Penalty<Real>(row) : DelayPenalty{};
-    problem.Loss<Real>(row) = RowLoss(ending, best_log_scores, problem.normalize, penalty);
+  const int tile = claimed;
+  if (is_valid && tile <= problem.labels.lengths[row] / kTilePairs) {
+    SweepTile<kPenalized, Storage>(problem, space, row, reversed, tile);
   }
 }
 
@@ -160,7 +152,7 @@ void Sweep(const LossProblem& problem, const LossSpace& space, cudaStream_t stre
         2 * problem.labels.rows_per_clip *
         TileEdgesPerSweep(logits.packs * logits.frames, problem.labels.width, logits.clips);
     FillBytes(space.tile_edges, kUnwrittenByte, edges * sizeof(Wide<Real>), stream);
-    const Grid grid = {problem.Rows() * (problem.checkpoints ? 2 : 1) * Tiles(problem),
+    const Grid grid = {2 * problem.Rows() * Tiles(problem),
                        ThreadsFor(problem.labels.width + 1, kTilePairs), sizeof(SweepShared<Real>)};
     // A penalty has its own kernel, because the sweep takes as long as its instructions do to
     // issue.
