@@ -121,8 +121,11 @@ JAX_CTC_DEVICE void SweepTile(const LossProblem& problem, const LossSpace& space
   }
 }
 
+// Four blocks must fit in a multiprocessor's registers, or two in float64. With three, a batch of
+// 64 would take a second wave on a T4.
 template <bool kPenalized, class Storage, bool kPacked, class Real = RealFor<Storage>>
-__global__ void __launch_bounds__(kTilePairs, 1) SweepKernel(LossProblem problem, LossSpace space) {
+__global__ void __launch_bounds__(kTilePairs, 16 / sizeof(Real))
+    SweepKernel(LossProblem problem, LossSpace space) {
   const uint32_t sweep = blockIdx.x / static_cast<uint32_t>(Tiles(problem));
   const bool reversed = sweep >= problem.Rows();
   int64_t row = sweep - reversed * problem.Rows();
