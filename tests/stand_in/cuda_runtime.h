@@ -27,6 +27,17 @@ inline constexpr cudaError_t cudaSuccess = nullptr;
 inline constexpr cudaError_t cudaErrorNoKernelImageForDevice = "no kernel image";
 inline const char* cudaGetErrorString(cudaError_t error) { return error; }
 
+// A card so small that the tests' batches fill it, and so get blocks of every size.
+enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrMaxSharedMemoryPerMultiprocessor };
+inline cudaError_t cudaGetDevice(int* card) {
+  *card = 0;
+  return cudaSuccess;
+}
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+  *value = attribute == cudaDevAttrMultiProcessorCount ? 8 : 64 << 10;
+  return cudaSuccess;
+}
+
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   size_t dynamicSmemBytes;
@@ -69,6 +80,7 @@ inline unsigned __ballot_sync(unsigned, int predicate) {
 }
 inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 
 // Integers only: floating-point atomics would make results depend on the order of threads.

@@ -47,10 +47,10 @@ class RowCheckpoints {
   JAX_CTC_DEVICE Pair<Wide<Real>> PathsThrough(int chunk, int u) const {
     const int pair = Min(u, labels_);
     const SavedPair<Real> before = Of(chunk, false)[pair];
-    const Wide<Real> after_blank = Of(chunk, true)[labels_ - pair].blank;
-    const Wide<Real> after_label = Of(chunk, true)[Max(labels_ - pair - 1, 0)].label;
-    return {Select(u <= labels_, before.blank * after_blank, WideZero<Real>()),
-            Select(u < labels_, before.label * after_label, WideZero<Real>())};
+    const SavedPair<Real> after_blank = Of(chunk, true)[labels_ - pair];
+    const SavedPair<Real> after_label = Of(chunk, true)[Max(labels_ - pair - 1, 0)];
+    return {Select(u <= labels_, before.blank * after_blank.blank, WideZero<Real>()),
+            Select(u < labels_, before.label * after_label.label, WideZero<Real>())};
   }
 
   // The sum of those for u = first, first + step, ... below `end`, and on to a multiple of

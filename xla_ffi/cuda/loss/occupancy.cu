@@ -11,11 +11,15 @@
 namespace jax_ctc::cuda {
 namespace {
 
-constexpr int kMaxThreads = 128;
+// As many as a multiprocessor has registers for.
+template <class Real>
+constexpr int kMostWarps = 64 / sizeof(Real);
 constexpr int kOwnPairs = kWarp - kChunkFrames;
 // Slots whose occupancy fits in shared memory. More take further passes.
 constexpr int kSlotsPerPass = 256;
-constexpr int kWarpsToFillCard = 1024;
+// A warp with less occupancy than this could add nothing to a total, since what it adds is rounded
+// towards 0. The margin covers its roundings, and a warp that owns two parts of the row.
+constexpr double kLeastOccupancy = 0.25 / kFixedPointUnit;
 // The odd one out spreads the slots over shared memory's banks.
 constexpr int kTotalsPerSlot = kChunkFrames + 1;
 
@@ -32,9 +36,16 @@ struct alignas(16) FrameTerms {
 template <class Real>
 struct alignas(16) OccupancyShared {
   FrameTerms<Real> frames[kChunkFrames];
-  Wide<Real> partial_totals[kMaxThreads / kWarp];
+  Wide<Real> paths_by_part[kWarp];
   int64_t other_occupancy[kChunkFrames];  // Of all but the frame's dominant class.
   int32_t dominant_slot[kChunkFrames];    // -1 unless it is occupied.
+};
+
+// A row's paths at one frame.
+template <class Real>
+struct RowPaths {
+  Wide<Real> inverse_total;
+  Band occupied;  // Any pairs outside it have too little occupancy to count.
 };
 
 // Gives lanes i and i + 16 one half each of the warp's sum of values[i]. Each exchange halves the
@@ -127,47 +138,52 @@ struct Pass {
     if (label.place > 0 && Holds(slot)) AddToTotals(Totals(slot), labels);
   }
 
-  JAX_CTC_DEVICE Pair<Wide<Real>> PathsThrough(int64_t row, int u) const {
-    return RowCheckpoints<Real>(problem, space, row).PathsThrough(chunk_index, u);
-  }
-
-  // Dividing by this frame's own total, not the likelihood, cancels the sweeps' common drift. It is
-  // summed in the same parts whatever the block's size, so that the batch's size changes no bit.
-  JAX_CTC_DEVICE Wide<Real> AllPaths(int64_t row) const {
-    const int labels = problem.labels.lengths[row],
-              parts = Min(labels, kMaxThreads - 1) / kWarp + 1;
-    const auto add = [](Wide<Real> a, Wide<Real> b) { return Add(a, b).total; };
-    for (int part = Warp(); part < parts; part += blockDim.x / kWarp) {
-      Wide<Real> total = WideZero<Real>();
-#pragma unroll 4
-      for (int u = part * kWarp + Lane(); u <= labels; u += kMaxThreads) {
-        const Pair<Wide<Real>> paths = PathsThrough(row, u);
-        total = add(total, add(paths.blank, paths.label));
-      }
-      total = ReduceLanes(total, add);
-      if (Lane() == 0) shared().partial_totals[part] = total;
+  // Sums the paths at the chunk's last frame in up to 32 parts of the row, which shows where they
+  // lie. The parts do not depend on the block's size, so neither the card nor the batch changes a
+  // bit.
+  JAX_CTC_DEVICE RowPaths<Real> SurveyPaths(int64_t row) const {
+    constexpr int kLanesPerPart = kOwnPairs / RowCheckpoints<Real>::kPairsInFlight;
+    const RowCheckpoints<Real> checkpoints(problem, space, row);
+    const int pairs = problem.labels.lengths[row] + 1;
+    const int part_size = CeilDiv(pairs, kWarp * kOwnPairs) * kOwnPairs;
+    for (int first = Warp() * kWarp; first / kLanesPerPart * part_size < pairs;
+         first += blockDim.x) {
+      const int part = (first + Lane()) / kLanesPerPart, rank = Lane() % kLanesPerPart;
+      const Wide<Real> mine = checkpoints.SumPaths(chunk_index, part * part_size + rank,
+                                                   kLanesPerPart, (part + 1) * part_size);
+      const Wide<Real> paths = ReduceLanes(mine, Total<Real>, kLanesPerPart);
+      if (rank == 0) shared().paths_by_part[part] = paths;
     }
     __syncthreads();
-    Wide<Real> total = shared().partial_totals[0];
-    for (int part = 1; part < parts; ++part) total = add(total, shared().partial_totals[part]);
+    const Wide<Real> part =
+        Lane() * part_size < pairs ? shared().paths_by_part[Lane()] : WideZero<Real>();
     __syncthreads();
-    return total;
+    // Dividing by this frame's own total, not the likelihood, cancels the sweeps' common drift.
+    const Wide<Real> total = ReduceLanes(part, Total<Real>);
+    const Wide<Real> inverse = {1 / total.mantissa, -total.exponent};
+    const uint32_t occupied =
+        __ballot_sync(kAllLanes, Collapse(part * inverse) >= Real{kLeastOccupancy});
+    const int first_part = __ffs(occupied) - 1, end_part = kWarp - __clz(occupied);
+    return {inverse, {first_part * part_size, Min(end_part * part_size, pairs) - 1}};
   }
 
   JAX_CTC_DEVICE void AddRow(int64_t row) const {
-    const int labels = problem.labels.lengths[row];
-    const Wide<Real> total = AllPaths(row), inverse = {1 / total.mantissa, -total.exponent};
+    const RowPaths<Real> all = SurveyPaths(row);
+    const int start = Max<int>(all.occupied.first - kChunkFrames, 0), last = all.occupied.last;
     // The first 32 pairs have nothing to their left, so one warp owns them all.
-    for (int first = Warp() * kOwnPairs; first == 0 || first + kChunkFrames <= labels;
+    for (int first = start + Warp() * kOwnPairs; first == 0 || first + kChunkFrames <= last;
          first += blockDim.x / kWarp * kOwnPairs) {
       const int u = first + Lane();
+      const Pair<Wide<Real>> paths =
+          RowCheckpoints<Real>(problem, space, row).PathsThrough(chunk_index, u);
       Pair<Real> occupancy{};
-      if (u <= labels && (first == 0 || Lane() >= kChunkFrames)) {
-        const Pair<Wide<Real>> paths = PathsThrough(row, u);
-        occupancy = {Collapse(paths.blank * inverse), Collapse(paths.label * inverse)};
+      if (first == 0 || Lane() >= kChunkFrames) {
+        occupancy = {Collapse(paths.blank * all.inverse_total),
+                     Collapse(paths.label * all.inverse_total)};
       }
-      const bool matters = occupancy.blank + occupancy.label >= Real{kNegligibleOccupancy};
-      if (__any_sync(kAllLanes, matters)) AddPaths(row, u, occupancy);
+      const Real of_warp = SumLanes(occupancy.blank + occupancy.label);
+      // The lanes agree already, but only a vote tells the compiler that they do.
+      if (__any_sync(kAllLanes, of_warp >= Real{kLeastOccupancy})) AddPaths(row, u, occupancy);
     }
   }
 
@@ -222,7 +238,7 @@ struct Pass {
 };
 
 template <class Storage, bool kPacked, class Real = RealFor<Storage>>
-__global__ void __launch_bounds__(kMaxThreads, 16 / sizeof(Real))
+__global__ void __launch_bounds__(kMostWarps<Real>* kWarp, 1)
     OccupancyKernel(LossProblem problem, LossSpace space, uint32_t chunks, int capacity) {
   int64_t clip = blockIdx.x / chunks;
   int chunk_index = blockIdx.x % chunks;
@@ -274,22 +290,28 @@ __global__ void __launch_bounds__(kMaxThreads, 16 / sizeof(Real))
   }
 }
 
+// A block's warps wait for each other, and hold registers meanwhile. So it gets several only if no
+// other block could use those registers: when blocks are few, or shared memory has room for few.
+template <class Real>
+int WarpsPerBlock(int64_t blocks, size_t shared_bytes, int64_t label_width) {
+  const int64_t resident_blocks = Max<int64_t>(BlocksPerMultiprocessor(blocks, shared_bytes), 1);
+  const int64_t with_pairs_to_own = label_width / kOwnPairs;
+  return Max<int64_t>(Min(kMostWarps<Real> / resident_blocks, with_pairs_to_own), 1);
+}
+
 }  // namespace
 
 void WriteSlotGradients(const LossProblem& problem, const LossSpace& space, cudaStream_t stream) {
   const Logits& logits = problem.logits;
   const int capacity =
       Min<int64_t>(kSlotsPerPass, space.slots ? MostSlots(problem) : logits.classes);
-  // Up to a warp for every 16 pairs after the first 16, but only to fill the card: a block's warps
-  // wait for each other, and hold registers meanwhile.
   const uint32_t chunks = ChunksPerPack<int64_t>(logits.frames, logits.clips_per_pack);
   const int64_t blocks = logits.packs * chunks;
-  const int64_t warps =
-      Min(problem.labels.width / kOwnPairs, CeilDiv(kWarpsToFillCard, Max<int64_t>(blocks, 1)));
-  const int threads = ThreadsFor(warps * kWarp, kMaxThreads);
   VisitStorage(logits.type, [&]<class Storage>() {
+    using Real = RealFor<Storage>;
     const size_t shared_bytes =
-        sizeof(OccupancyShared<RealFor<Storage>>) + capacity * kTotalsPerSlot * sizeof(FixedPoint);
+        sizeof(OccupancyShared<Real>) + capacity * kTotalsPerSlot * sizeof(FixedPoint);
+    const int threads = kWarp * WarpsPerBlock<Real>(blocks, shared_bytes, problem.labels.width);
     const auto kernel =
         logits.starts ? OccupancyKernel<Storage, true> : OccupancyKernel<Storage, false>;
     Launch("summing occupancy", kernel, {blocks, threads, shared_bytes}, stream, problem, space,

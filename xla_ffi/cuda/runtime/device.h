@@ -48,6 +48,19 @@ inline void FillBytes(void* data, uint8_t byte, size_t bytes, cudaStream_t strea
   if (bytes > 0) Check(cudaMemsetAsync(data, byte, bytes, stream), "filling a buffer");
 }
 
+// How many of a launch's blocks each multiprocessor of the current card can hold at once, registers
+// aside. Asking is allowed while a graph is captured. Nothing is cached, since cards may differ.
+inline int64_t BlocksPerMultiprocessor(int64_t blocks, size_t shared_bytes) {
+  constexpr size_t kReservedBytes = 1024;  // For each block, from the A100 on.
+  int card, multiprocessors, bytes;
+  Check(cudaGetDevice(&card), "finding the card");
+  Check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, card),
+        "counting multiprocessors");
+  Check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, card),
+        "sizing shared memory");
+  return Min<int64_t>(CeilDiv(blocks, multiprocessors), bytes / (shared_bytes + kReservedBytes));
+}
+
 // Whole warps for `count` things, within a limit.
 inline int ThreadsFor(int64_t count, int most) {
   return Min<int64_t>(Max<int64_t>(CeilDiv(count, kWarp), 1) * kWarp, most);
