@@ -49,8 +49,8 @@ __global__ void __launch_bounds__(kThreads)
     if (group < groups) slots.groups[group].first_slot = first_slot;
   }
   for_each_use([&](int32_t id, Slot use) {
-    using Bits = unsigned long long;  // In one piece, since several threads may write a slot.
-    atomicExch(reinterpret_cast<Bits*>(slots.slots + slots.Of(id)), BitCast<Bits>(use));
+    // Several threads may write a slot, so each writes it in one piece, which `volatile` ensures.
+    *reinterpret_cast<volatile uint64_t*>(slots.slots + slots.Of(id)) = BitCast<uint64_t>(use);
   });
 }
 
