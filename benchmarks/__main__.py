@@ -45,7 +45,7 @@ def measure(table: harness.Table, only: Sequence[str] | None) -> dict[str, Row]:
 
 
 def print_target(target: harness.Target, rows: dict[str, Row]) -> None:
-    cells = [row[target.column] for name, row in rows.items() if name in (target.rows or rows)]
+    cells = [row.get(target.column) for name, row in rows.items() if name in (target.rows or rows)]
     values = [cell.value for cell in cells if isinstance(cell, Figure) and cell.value >= 0]
     if not values:
         return

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 
@@ -26,10 +26,7 @@ class Figure(NamedTuple):
         return cls(median, unit, spread, rounds)
 
     def scaled(self, factor: float, unit: str) -> "Figure":
-        return Figure(self.value * factor, unit, self.spread, np.multiply(self.rounds, factor))
-
-    def without_spread(self) -> "Figure":
-        return Figure(self.value, self.unit)
+        return Figure(self.value * factor, unit, self.spread, [x * factor for x in self.rounds])
 
     def __str__(self) -> str:
         if math.isnan(self.value):
@@ -55,7 +52,7 @@ def ratio(top: Figure, bottom: Figure) -> Figure:
     return Figure(top.value / bottom.value, "x", spread)
 
 
-def percent(share: float) -> Figure:
+def percent(share: SupportsFloat) -> Figure:
     return Figure(100 * float(share), "%")
 
 
@@ -113,5 +110,5 @@ def path_of(name: str) -> Path:
 def _plain(cell: Cell) -> Any:
     if not isinstance(cell, Figure):
         return cell
-    fields = {"value": float(f"{cell.value:.4g}"), "unit": cell.unit}
+    fields = {"value": float(f"{cell.value:.5g}"), "unit": cell.unit}
     return fields if cell.spread is None else fields | {"spread": round(cell.spread, 3)}

@@ -1,17 +1,19 @@
 """Fits the costs of `align_text` on one half of the real speech, and prints them.
 
-python benchmarks/fit_align_text.py [--rounds N]
+python -m benchmarks.fit_align_text
 
 It needs JAX_CTC_TEST_DATA. From today's costs, it tries one move at a time, and keeps each that
-gives fewer mistakes. Before you adopt its costs, run the tests and `align_text.py flaws`: these
-scenes have no long numbers or asides, and are too few to show one lost sentence in a thousand.
+gives fewer mistakes. Before you adopt its costs, run the tests and the `align_text` benchmark:
+these scenes have no long numbers or asides, and are too few to show one lost sentence in a
+thousand.
 """
 
-import argparse
+from collections.abc import Iterator
+from typing import Any
 
-from text_scenes import FITTED, MODELS, Scenes
-
-from jax_ctc._align_text.costs import COSTS
+from benchmarks.inputs import PROMPTS
+from benchmarks.text_scenes import FITTED, Scene, Scenes
+from jax_ctc._align_text.costs import COSTS, Costs
 from jax_ctc._align_text.heard import Heard
 from jax_ctc._align_text.letters import TokenLetters
 from jax_ctc._align_text.search import find_reading
@@ -19,6 +21,7 @@ from jax_ctc._align_text.written import parts_of
 from jax_ctc._ops.greedy_decode import greedy_decode_on_host
 from jax_ctc._vocabulary import word_rules
 
+ROUNDS = 2
 MOVES = [
     # Some costs only make sense together: these trust the model's margins more, and the base less.
     {"per_margin": 0.1, "substitution": -0.5, "deletion": -0.4},
@@ -48,14 +51,14 @@ WEIGHTS = {
 class Trial:
     """A scene, with all the work done that no cost affects."""
 
-    def __init__(self, scene, weight, prompts, tokens):
+    def __init__(self, scene: Scene, weight: float, prompts: Any, tokens: TokenLetters) -> None:
         self.scene, self.weight, self._tokens = scene, weight, tokens
         self._seconds_per_frame = prompts.seconds_per_frame
         greedy = greedy_decode_on_host(scene.logits, prompts.vocabulary.blank_id)
         self._heard = Heard.of(greedy, word_rules(prompts.vocabulary))
         self._parts = parts_of(scene.sentences, tokens, None)
 
-    def is_wrong(self, costs):
+    def is_wrong(self, costs: Costs) -> bool:
         heard, parts, scene = self._heard, self._parts, self.scene
         reading = find_reading(scene.logits, heard, parts, self._tokens, costs)
         judged = (x for index, x in reading.items() if parts[index].sentence == scene.judged)
@@ -66,8 +69,8 @@ class Trial:
         return scene.is_wrong(*(x * self._seconds_per_frame for x in frames))
 
 
-def all_trials():
-    for model in MODELS:
+def all_trials() -> Iterator[Trial]:
+    for model in PROMPTS.values():
         scenes = Scenes(model, FITTED, draws=2)
         vocabulary = scenes.prompts.vocabulary
         tokens = TokenLetters(word_rules(vocabulary), len(vocabulary))
@@ -77,17 +80,17 @@ def all_trials():
         yield from (Trial(x, 1, scenes.prompts, tokens) for _, x in bare_labels)
 
 
-def moved(costs, **steps):
+def moved(costs: Costs, **steps: Any) -> Costs:
     return costs._replace(**{x: round(getattr(costs, x) + step, 2) for x, step in steps.items()})
 
 
-def fit_once(costs, trials):
+def fit_once(costs: Costs, trials: list[Trial]) -> Costs:
     # Only trials near the line can change. They go wrong if the costs lean one way or the other.
     strict = moved(costs, substitution=0.5, deletion=0.5, misheard=2, unread=-2, unwritten=-2)
     lenient = moved(costs, substitution=-0.5, deletion=-0.5, misheard=-2, unread=2, unwritten=2)
     close = [x for x in trials if x.is_wrong(strict if x.scene.speech else lenient)]
 
-    def loss(costs):
+    def loss(costs: Costs) -> float:
         """Costs a little either side count too, which keeps the fit away from a cliff's edge."""
         near = costs, moved(costs, unread=-1, unwritten=-1), moved(costs, unread=1, unwritten=1)
         return sum(x.weight * x.is_wrong(near[index % 3]) for index, x in enumerate(close))
@@ -107,8 +110,6 @@ def fit_once(costs, trials):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=2)
     costs, trials = COSTS, list(all_trials())
-    for _ in range(parser.parse_args().rounds):
+    for _ in range(ROUNDS):
         costs = fit_once(costs, trials)

@@ -100,8 +100,9 @@ def milliseconds_of(call: Call) -> float:
 
 def one_turn(call: Call) -> float:
     """The median milliseconds of as many calls as fill a turn."""
-    times, end = [], time.perf_counter() + settings.turn_seconds
-    while not times or time.perf_counter() < end:
+    end = time.perf_counter() + settings.turn_seconds
+    times = [milliseconds_of(call)]
+    while time.perf_counter() < end:
         times.append(milliseconds_of(call))
     return statistics.median(times)
 

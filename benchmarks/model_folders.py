@@ -1,77 +1,66 @@
-"""Word error of `Decoder.from_folder` and of transformers, on folders that transformers saves.
-
-It needs JAX_CTC_TEST_DATA, transformers, pyctcdecode and kenlm.
-"""
+"""`Decoder.from_folder` beside transformers, on one core, with folders that transformers saves."""
 
 import gzip
-import logging
-import os
 import re
 import tempfile
-import time
 from pathlib import Path
 
-import harness
 import numpy as np
-import pyctcdecode
-import transformers
 
-import jax_ctc
-from jax_ctc._vocabulary import mixed_error_rate
+from benchmarks import peers
+from benchmarks.figures import Row, percent
+from benchmarks.harness import compare, table, use_one_core
+from benchmarks.inputs import data_folder, prompts, sentences
+from jax_ctc import Decoder
 
-DATA = Path(os.environ["JAX_CTC_TEST_DATA"])
-OTHER_WEIGHTS = {"alpha": 0.8, "beta": 0.5, "unk_score_offset": -4.0}
-
-
-def recordings():
-    """The clips and the transcripts of each set."""
-    prompts, speech = np.load(DATA / "prompts_characters.npz"), harness.speech()
-    clips = np.split(prompts["logits"].astype(np.float32), prompts["logit_lengths"].cumsum()[:-1])
-    yield "Prompts", clips, prompts["transcripts"].tolist()
-    rows = zip(speech["logits"], speech["logit_lengths"], strict=True)
-    yield "Sentences", [x[:n].astype(np.float32) for x, n in rows], speech["transcripts"].tolist()
-
-
-def saved_processor(folder, arpa, weights):
-    tokenizer = transformers.Wav2Vec2CTCTokenizer.from_pretrained(DATA / "outside" / "wav2vec2")
-    tokens = sorted(tokenizer.get_vocab(), key=tokenizer.get_vocab().get)
-    processor = transformers.Wav2Vec2ProcessorWithLM(
-        feature_extractor=transformers.Wav2Vec2FeatureExtractor(),
-        tokenizer=tokenizer,
-        decoder=pyctcdecode.build_ctcdecoder(tokens, str(arpa), **weights),
-    )
-    processor.save_pretrained(folder)
-    return processor
+set_up = use_one_core
+MODELS: dict[str, tuple[str, dict[str, float]]] = {
+    "General": ("general.arpa.gz", {}),
+    "General, other weights": (
+        "general.arpa.gz",
+        {"alpha": 0.8, "beta": 0.5, "unk_score_offset": -4.0},
+    ),
+    "Small": ("speech.arpa", {}),
+}
 
 
-def error_and_time(decoder, clips, transcripts):
-    start = time.process_time()
-    texts = [decoder.decode(clip).text for clip in clips]
-    seconds = time.process_time() - start
-    return f"{mixed_error_rate(texts, transcripts):.1%}", harness.milliseconds(seconds)
+def clips_and_texts(speech: str) -> tuple[list[np.ndarray], list[str]]:
+    if speech == "prompts":
+        letters = prompts("characters")
+        return [clip.astype(np.float32) for clip in letters.clips], letters.transcripts
+    rows = zip(sentences()["logits"], sentences()["logit_lengths"], strict=True)
+    return [x[:length] for x, length in rows], sentences()["transcripts"].tolist()
 
 
-def main():
-    logging.disable(logging.WARNING)
-    harness.print_machine("transformers", "pyctcdecode")
-    columns = "Speech", "from_folder", "ms", "transformers", "ms"
-    harness.print_header("Word error", "Language model", *columns)
+def in_capitals(source: Path, folder: Path) -> Path:
+    """pyctcdecode needs a model's words in the vocabulary's letter case."""
+    if source.suffix != ".gz":
+        return source
+    text, path = gzip.decompress(source.read_bytes()).decode(), folder / source.stem
+    path.write_text(re.sub(r"(?<=[\t ])[a-z']+(?=\s)", lambda word: word[0].upper(), text))
+    return path
+
+
+@table(
+    "Language model and speech",
+    {
+        f"{model}; {speech}": (model, speech)
+        for model in MODELS
+        for speech in ("prompts", "sentences")
+    },
+    ["transformers", "pyctcdecode"],
+)
+def errors(case: tuple[str, str]) -> Row:
+    model, speech = case
+    (file, weights), (clips, said) = MODELS[model], clips_and_texts(speech)
     with tempfile.TemporaryDirectory() as scratch:
-        # pyctcdecode needs the words in the vocabulary's letter case.
-        text = gzip.decompress((DATA / "general.arpa.gz").read_bytes()).decode()
-        general = Path(scratch, "general.arpa")
-        general.write_text(re.sub(r"(?<=[\t ])[a-z']+(?=\s)", lambda word: word[0].upper(), text))
-        for name, arpa, weights in [
-            ("General", general, {}),
-            ("General, other weights", general, OTHER_WEIGHTS),
-            ("Small", DATA / "speech.arpa", {}),
-        ]:
-            theirs = saved_processor(folder := Path(scratch, name), arpa, weights)
-            ours = jax_ctc.Decoder.from_folder(folder, progress=False)
-            for speech, *data in recordings():
-                cells = *error_and_time(ours, *data), *error_and_time(theirs, *data)
-                harness.print_row(name, speech, *cells)
-
-
-if __name__ == "__main__":
-    main()
+        folder, arpa = Path(scratch, "processor"), in_capitals(data_folder() / file, Path(scratch))
+        processor = peers.saved_processor(
+            folder, data_folder() / "outside/wav2vec2", arpa, **weights
+        )
+        decoder = Decoder.from_folder(folder, progress=False)
+    ours = {"jax_ctc": peers.each_clip(lambda clip: decoder.decode(clip).text, clips)}
+    theirs = {"transformers": peers.each_clip(lambda clip: processor.decode(clip).text, clips)}
+    rate = decoder.vocabulary.word_error_rate
+    found = {f"Error, {who}": percent(rate(read(), said)) for who, read in (ours | theirs).items()}
+    return {**found, "Speed-up": compare(ours, theirs)["Speed-up"]}

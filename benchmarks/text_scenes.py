@@ -3,17 +3,13 @@
 The clips are split in two by their text. Costs are fitted on one half, and reported on the other.
 """
 
-import sys
 import zlib
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
-from recordings import Prompts
+from benchmarks.inputs import prompts
 
-MODELS = {"characters": "wav2vec2, letters", "pieces": "Parakeet, pieces"}
 FITTED, HELD_OUT = 0, 1
 MOST_SECONDS_OUT = 0.8
 
@@ -31,21 +27,27 @@ SHORT_LINES = {
     "Unread heading, beside untranscribed speech": ("abdc", "ahc"),
 }
 HEADINGS = ["Chapter 3", "Part Two", "Introduction", "Notes", "CHAPTER IV.", "The End", "Preface"]
-LABELS = ["[Interviewer] {}", "{} (laughs)", "JOHN: {}", "Interviewer {}"]
-LABELLED = {"": ("axb", "axb"), ", after untranscribed speech": ("abxc", "axc")}
+PLACES = {"": ("axb", "axb"), ", after untranscribed speech": ("abxc", "axc")}
+# Each label's place, and the form of its sentence. Nothing marks the last one as unsaid.
+LABELS = {
+    f"`{form.format('').strip()}`{place}": (place, form)
+    for form in ("[Interviewer] {}", "{} (laughs)", "JOHN: {}", "Interviewer {}")
+    for place in PLACES
+}
+WRONG_WORDS = {"One word omitted": 1, "Three omitted": 3, "A wrong word": 1}  # The words changed.
 
 
 class Scene(NamedTuple):
     logits: np.ndarray
-    sentences: list
+    sentences: list[str]
     judged: int
-    speech: tuple | None  # The judged sentence's start and end in seconds, if it was said.
+    speech: Any  # The judged sentence's start and end in seconds, if it was said.
 
-    def with_text(self, text):
+    def with_text(self, text: str) -> "Scene":
         sentences = [*self.sentences[: self.judged], text, *self.sentences[self.judged + 1 :]]
         return self._replace(sentences=sentences)
 
-    def is_wrong(self, start, end):
+    def is_wrong(self, start: Any, end: Any) -> bool:
         if start is None or self.speech is None:
             return (start is None) != (self.speech is None)
         return max(abs(start - self.speech[0]), abs(end - self.speech[1])) > MOST_SECONDS_OUT
@@ -54,40 +56,37 @@ class Scene(NamedTuple):
 class Scenes:
     """Those of one model and one half of the clips, with so many draws of each clip's company."""
 
-    def __init__(self, model, half, draws=1):
-        self.prompts, self._rng = Prompts(model), np.random.default_rng(half)
+    def __init__(self, model: str, half: int, draws: int = 1) -> None:
+        self.prompts, self._rng = prompts(model), np.random.default_rng(half)
         written = self.prompts.written
         self._clips = [x for x, text in enumerate(written) if _half_of(text) == half]
         self._short = [x for x in self._clips if len(written[x]) < 60]
         self._draws = draws
 
-    def short_lines(self):
+    def short_lines(self) -> dict[str, list[Scene]]:
         return {
             name: [self._scene(x, *plan) for x in self._short * self._draws]
             for name, plan in SHORT_LINES.items()
         }
 
-    def labels(self):
+    def labels(self) -> dict[str, list[tuple[Scene, Scene]]]:
         """Pairs of a scene and the same with a label that nobody says."""
-        found = {}
-        for place, plan in LABELLED.items():
-            scenes = [self._scene(x, *plan) for x in self._short * self._draws]
-            for label in LABELS:
-                found[f"`{label.format('').strip()}`{place}"] = [
-                    (x, x.with_text(label.format(x.sentences[x.judged]))) for x in scenes
-                ]
-        return found
+        clips = self._short * self._draws
+        scenes = {place: [self._scene(x, *plan) for x in clips] for place, plan in PLACES.items()}
+        return {
+            label: [(x, x.with_text(form.format(x.sentences[x.judged]))) for x in scenes[place]]
+            for label, (place, form) in LABELS.items()
+        }
 
-    def wrong_words(self):
+    def wrong_words(self) -> dict[str, list[Scene]]:
         """Scenes of sentences of five words or more, as they are written and with each flaw."""
         written, rng = self.prompts.written, self._rng
         lexicon = sorted({x.lower() for text in written for x in text.split() if x.isalpha()})
-        flaws = {"One word omitted": 1, "Three omitted": 3, "A wrong word": 1}
-        found = {name: [] for name in ["Right", *flaws]}
+        found: dict[str, list[Scene]] = {name: [] for name in ["No flaw", *WRONG_WORDS]}
         for clip in [x for x in self._clips if 5 <= len(written[x].split()) <= 30] * self._draws:
             scene, words = self._scene(clip, "axb", "axb"), written[clip].split()
-            found["Right"].append(scene)
-            for name, count in flaws.items():
+            found["No flaw"].append(scene)
+            for name, count in WRONG_WORDS.items():
                 start = rng.integers(len(words) - count + 1)
                 others = [x for x in lexicon if x != words[start].lower().strip(".,")]
                 instead = [rng.choice(others)] if name == "A wrong word" else []
@@ -95,7 +94,7 @@ class Scenes:
                 found[name].append(scene.with_text(text))
         return found
 
-    def _scene(self, judged, said, written):
+    def _scene(self, judged: int, said: str, written: str) -> Scene:
         prompts, rng = self.prompts, self._rng
         company = [x for x in self._short if prompts.written[x] != prompts.written[judged]]
         clips = dict(zip("xabcd", [judged, *rng.choice(company, 4, replace=False)], strict=True))
@@ -113,11 +112,11 @@ class Scenes:
         return Scene(np.concatenate(parts), [texts[x] for x in written], judged_place, speech)
 
 
-def _likeness(text, other):
+def _likeness(text: str, other: str) -> float:
     """The share of a text's words that another has."""
     words = set(text.lower().split())
     return len(words.intersection(other.lower().split())) / len(words)
 
 
-def _half_of(text):
+def _half_of(text: str) -> int:
     return zlib.crc32(text.encode()) % 2
