@@ -1,157 +1,274 @@
-"""Times every CUDA kernel beside its peers, in milliseconds.
+"""The CUDA kernels beside their peers, by the wall clock and by the card's own.
 
-python benchmarks/gpu.py [table ...] [--only WORKLOAD ...]
-
-A cell holds the wall time of one call, then the time that the card spent on it. Peers run in
-another process, after our time is printed, so that one which crashes costs only its own cell.
+With JAX_PLATFORMS=cpu, every table runs on the CPU instead, which tries the code.
 """
 
-import argparse
 import functools
-import multiprocessing
 import os
-import statistics
-import warnings
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from typing import NamedTuple
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import Any
 
-os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Two processes and PyTorch share the card.
-
-import gpu_calls as calls
-import harness
 import jax
-import torch
-from workloads import WORKLOADS
+import jax.numpy as jnp
+import numpy as np
 
-# B, T, U, V
-UNTUNED = {
-    "sentencepiece": (32, 250, 60, 1025),
-    "mandarin speech": (48, 250, 40, 4233),
-    "chinese text lines": (128, 80, 25, 6625),
-    "half a minute": (16, 1500, 400, 501),
-    "plates": (1024, 24, 7, 37),
-    "one word": (1, 30, 6, 63),
-}
-DECODING = {name: WORKLOADS[name] for name in ("ocr", "characters", "subwords", "large-vocabulary")}
-ALIGNING = DECODING | {"five minutes": (1, 15_000, 4200, 32)}
-# B, tokens a row
-COMPARING = {"words": (1024, 20), "characters": (256, 250), "paragraphs": (16, 2000)}
+from benchmarks import card, packed_loss, peers
+from benchmarks.figures import Figure, Row
+from benchmarks.harness import (
+    Call,
+    Target,
+    Unavailable,
+    compare,
+    in_new_process,
+    in_turns,
+    jitted,
+    one_turn,
+    settings,
+    speed_up,
+    summed,
+    table,
+    with_gradient,
+)
+from benchmarks.inputs import Batch, random_batch, random_labels
+from benchmarks.operations import transcripts
+from benchmarks.shapes import (
+    OTHER_MODELS,
+    PACKINGS,
+    PAIRS,
+    WORKLOADS,
+    Packing,
+    Pairs,
+    Shape,
+    listed,
+    named,
+)
+from jax_ctc import (
+    LabelGraph,
+    beam_search,
+    ctc_loss,
+    edit_distance,
+    forced_align,
+    graph_decode,
+    graph_loss,
+    greedy_decode,
+    linear_ctc_loss,
+    packed_ctc_loss,
+)
 
-
-class Table(NamedTuple):
-    title: str
-    shapes: dict
-    make_inputs: Callable
-    contenders: dict  # By name, ours first: inputs -> a call, or None if it cannot take them.
-    memory_passes: int = 0  # How often the logits must cross memory.
-
-
-def loss_table(title, shapes, **options):
-    return Table(title, shapes, functools.partial(calls.random_rows, **options), calls.LOSSES, 3)
-
-
-TABLES = {
-    "loss": loss_table("Value and gradient", WORKLOADS),
-    "ragged": loss_table("Ragged lengths", WORKLOADS, ragged=True),
-    "bfloat16": loss_table("bfloat16", WORKLOADS, dtype=torch.bfloat16),
-    "untuned": loss_table("Other shapes", UNTUNED),
-    "align": Table("forced_align", ALIGNING, calls.random_rows, calls.ALIGNERS),
-    "graphs": Table("graph_loss on label rows", DECODING, calls.random_rows, calls.GRAPH_LOSSES),
-    "greedy": Table("greedy_decode", DECODING, calls.confident_rows, calls.GREEDY_DECODERS),
-    "edits": Table("edit_distance", COMPARING, calls.token_pairs, calls.EDIT_COUNTERS),
-    "beam": Table("beam_search, width 16", DECODING, calls.confident_rows, calls.BEAM_DECODERS),
-}
-
-
-class Timing(NamedTuple):
-    wall: float
-    device: float | None
-
-    def __str__(self):
-        return " / ".join(harness.milliseconds(time) for time in self if time)
-
-
-warnings.filterwarnings("ignore", module="torch.profiler")  # Its advice would split a row.
-
-
-def device_seconds(call):
-    """The summed duration of the card's work for one call. CUPTI sees every framework's kernels."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        jax.block_until_ready(call())
-    return sum(event.self_device_time_total for event in profile.key_averages()) / 1e6
+DECODED = named("ocr", "single", "characters", "subwords", "large-vocabulary")
+LOSS_PEERS = "optax", "torch"
+EACH_LOSS = Target("Speed-up on the card", at_least=3)
+MANY_CLASSES = 1024
+FEATURES = 512  # Of the layer before the logits.
 
 
-def measure(table, workload, contender):
-    table = TABLES[table]
-    call = table.contenders[contender](*table.make_inputs(*table.shapes[workload]))
-    if call is None:
-        return "n/a"
-    wall = harness.seconds(call, budget=0.1)
-    # Slow calls are loops of thousands of launches, which take the profiler minutes to digest.
-    return Timing(wall, device_seconds(call) if wall < 0.008 else None)
+def set_up() -> None:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch shares the card.
+    jax.config.update("jax_platforms", "cpu" if _is_trial() else "cuda,cpu")
 
 
-class Peers:
-    """Measures in another process, and replaces it when it dies or its CUDA context does."""
+def _is_trial() -> bool:
+    return os.environ.get("JAX_PLATFORMS") == "cpu"
 
-    pool = None
 
-    def measure(self, *case):
-        self.pool = self.pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+def torch_device() -> str:
+    return "cpu" if _is_trial() else "cuda"
+
+
+def beside(ours: Call, makers: Mapping[str, Callable[[], Call]]) -> Row:
+    """Both times of our call and of each peer's that can be made and run, and our kernels' own."""
+    theirs = {}
+    for name, make in makers.items():
         try:
-            return self.pool.submit(measure, *case).result()
-        except Exception as error:
-            self.stop()
-            return f"failed ({type(error).__name__})"
+            call = make()
+            if name not in settings.without:
+                jax.block_until_ready(call())
+            theirs[name] = call
+        except (Unavailable, RuntimeError) as error:  # As when it runs out of memory.
+            print(f"Without {name}: {textwrap.shorten(str(error), 100)}")
+    if not theirs:
+        raise Unavailable("no peer ran")
+    wall = compare({"jax_ctc": ours}, theirs)
 
-    def stop(self):
-        if self.pool:
-            self.pool.shutdown()
-        self.pool = None
+    turns: dict[str, Call] = {
+        name: functools.partial(card.activity_of, call)
+        for name, call in {"jax_ctc": ours, **theirs}.items()
+    }
+    turns |= {name: lambda: card.NO_ACTIVITY for name in turns if name in settings.without}
+    rounds = in_turns(turns)
+    busy = {name: card.busy_time(activities) for name, activities in rounds.items()}
+    busy["Speed-up"] = speed_up(busy, theirs)
+
+    columns = "jax_ctc", *makers, "Speed-up"
+    return {
+        **{name: wall.get(name) for name in columns},
+        **{f"{name} on the card": busy.get(name) for name in columns},
+        "Our span on the card": card.span(rounds["jax_ctc"]),
+        "Our kernels, in µs": card.each_kernel(rounds["jax_ctc"]),
+    }
 
 
 @functools.cache
-def bytes_per_second():
-    """Bytes read plus bytes written in a 1 GiB copy on the card."""
-    source = torch.randn(2**28, device="cuda")
-    target = source.clone()
-    return 2 * source.nbytes / device_seconds(calls.waiting(lambda: target.copy_(source)))
+def bytes_per_millisecond() -> float:
+    """Bytes read plus bytes written in a copy of 1 GiB on the card."""
+    source = jax.random.normal(jax.random.key(0), (2**28,))
+    copy = jitted(jnp.negative, source)
+    jax.block_until_ready(copy())
+    rounds = in_turns({"copy": functools.partial(card.activity_of, copy)})
+    return 2 * source.nbytes / card.busy_time(rounds["copy"]).value
 
 
-def compare(name, workloads, peers):
-    table = TABLES[name]
-    ours, *others = table.contenders
-    columns = [*table.contenders, "Speed-up", *["Over memory"] * bool(table.memory_passes)]
-    harness.print_header(table.title, "Workload", "Shape", *columns)
-    speed_ups = []
-    for workload in filter((workloads or table.shapes).__contains__, table.shapes):
-        shape, mine = table.shapes[workload], measure(name, workload, ours)
-        print(f"| {workload} | {', '.join(map(str, shape))} | {mine} ", end="", flush=True)
-        cells = [peers.measure(name, workload, peer) for peer in others]
-        timed = [cell for cell in cells if isinstance(cell, Timing)]
-        best = [min(filter(None, times), default=0) for times in zip(*timed, strict=True)]
-        ratios = [theirs / our for theirs, our in zip(best, mine, strict=False) if theirs and our]
-        speed_ups += ratios[:1]
-        cells.append(" / ".join(f"{ratio:.1f}x" for ratio in ratios))
-        if table.memory_passes:
-            floor = table.memory_passes * table.make_inputs(*shape)[0].nbytes / bytes_per_second()
-            busy = mine.device or mine.wall  # A slow call is not profiled.
-            cells.append(f"{busy / floor:.2f}x" if shape[-1] >= 1024 else "")
-        harness.print_row(*cells)
-    if table.memory_passes and speed_ups:
-        harness.print_target("Least speed-up", min(speed_ups), 2)
-        harness.print_target("Geometric mean", statistics.geometric_mean(speed_ups), 4)
+def losses(
+    shape: Shape, ragged: bool = False, dtype: str = "float32", gradient: bool = True
+) -> Row:
+    import torch
+
+    batch = random_batch(shape, ragged)
+    in_jax = Batch(*jax.device_put(batch._replace(logits=batch.logits.astype(jnp.dtype(dtype)))))
+    in_torch = batch._replace(logits=torch.from_numpy(batch.logits).to(getattr(torch, dtype)))
+    step = with_gradient if gradient else summed
+    torch_loss = functools.partial(peers.torch_loss, in_torch, gradient, device=torch_device())
+    makers: dict[str, Callable[[], Call]] = {
+        "optax": lambda: jitted(step(peers.optax_loss), *in_jax),
+        "PyTorch": torch_loss,
+        "cuDNN": functools.partial(torch_loss, cudnn=True),
+    }
+    row = beside(jitted(step(ctc_loss, backend="native"), *in_jax), makers)
+
+    busy, over_floor = row["jax_ctc on the card"], None
+    if shape.classes >= MANY_CLASSES and isinstance(busy, Figure) and not ragged:
+        passes = 3 if gradient else 1  # Of the logits across memory.
+        floor = passes * in_jax.logits.nbytes / bytes_per_millisecond()
+        over_floor = busy.scaled(1 / floor, "x")
+    return {**shape.column(), **row, "Over the floor": over_floor}
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", help=f"from {', '.join(TABLES)}; all by default")
-    parser.add_argument("--only", nargs="+", help="the names of workloads")
-    arguments = parser.parse_args()
-    harness.print_machine("optax", "torch", "torchaudio")
-    print(f"A copy moves {bytes_per_second() / 1e12:.2f} TB/s")
-    peers = Peers()
-    for name in arguments.tables or TABLES:
-        compare(name, arguments.only, peers)
-    peers.stop()
+loss = table(
+    "Workload",
+    WORKLOADS,
+    LOSS_PEERS,
+    [
+        EACH_LOSS,
+        Target("Speed-up on the card", at_least=8, mean=True),
+        Target("Over the floor", at_most=1.25),
+    ],
+)(losses)
+value = table("Workload", WORKLOADS, LOSS_PEERS)(functools.partial(losses, gradient=False))
+ragged = table("Workload", WORKLOADS, LOSS_PEERS, [EACH_LOSS])(
+    functools.partial(losses, ragged=True)
+)
+bfloat16 = table("Workload", WORKLOADS, LOSS_PEERS, [EACH_LOSS])(
+    functools.partial(losses, dtype="bfloat16")
+)
+other_shapes = table(
+    "Workload", OTHER_MODELS | named("plates", "one word"), LOSS_PEERS, [EACH_LOSS]
+)(losses)
+
+
+@table("Workload", PACKINGS)
+def packed(packing: Packing) -> Row:
+    """Beside `ctc_loss` on the same clips, padded."""
+    clips = packed_loss.random_clips(packing)
+    batch, pack = packed_loss.padded(clips), packed_loss.packed(clips, packing.row_frames)
+    _, _, logit_ids, _ = pack
+    bounds = {"num_segments": int(logit_ids.max()), "max_label_length": batch.shape.labels}
+    ours = jitted(with_gradient(packed_ctc_loss, **bounds, backend="native"), *pack)
+    padded = functools.partial(jitted, with_gradient(ctc_loss, backend="native"), *batch)
+    return {"Padded B, T, U, V": listed(batch.shape), **beside(ours, {"Padded": padded})}
+
+
+@table("Workload", named("subwords", "large-vocabulary"))
+def linear(shape: Shape) -> Row:
+    """In bfloat16, with the gradients of the features and the kernel."""
+    rng, rows = np.random.default_rng(0), random_labels(shape)
+    features = rng.standard_normal((shape.clips, shape.frames, FEATURES), np.float32)
+    kernel = rng.standard_normal((FEATURES, shape.classes), np.float32) / FEATURES**0.5
+    layer = features.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
+
+    def fused(layer: Any, *rows: Any) -> jax.Array:
+        features, kernel = layer
+        return linear_ctc_loss(features, kernel, None, *rows, backend="native")
+
+    def projected(layer: Any, *rows: Any) -> jax.Array:
+        features, kernel = layer
+        return ctc_loss(features @ kernel, *rows, backend="native")
+
+    makers = {"Projection": lambda: jitted(with_gradient(projected), layer, *rows)}
+    return {**shape.column(), **beside(jitted(with_gradient(fused), layer, *rows), makers)}
+
+
+@table("Workload", DECODED, ["torch"], [EACH_LOSS])
+def graphs(shape: Shape) -> Row:
+    """`graph_loss` and its gradient on rows of labels, beside PyTorch's plain loss."""
+    batch = random_batch(shape)
+    graph = LabelGraph.from_labels(batch.labels, batch.label_lengths)
+    step = with_gradient(graph_loss, backend="native")
+    makers = {"PyTorch": lambda: peers.torch_loss(batch, device=torch_device())}
+    ours = jitted(step, batch.logits, graph, batch.logit_lengths)
+    return {**shape.column(), **beside(ours, makers)}
+
+
+@table("Workload", DECODED | named("five minutes"), ["torch", "torchaudio"])
+def align(shape: Shape) -> Row:
+    batch = random_batch(shape)
+    makers = {"torchaudio": lambda: peers.torchaudio_aligner(batch, device=torch_device())}
+    return {**shape.column(), **beside(jitted(forced_align, *batch, backend="native"), makers)}
+
+
+def beside_plain_jax(function: Callable[..., Any], *arguments: Any) -> Row:
+    makers = {"Plain JAX": lambda: jitted(function, *arguments, backend="jax")}
+    return beside(jitted(function, *arguments, backend="native"), makers)
+
+
+def confident_clips(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """Logits and lengths. Each frame has a likely class and a runner-up, both usually the blank."""
+    logits, _, lengths, _ = random_batch(shape)
+    rng, frames = np.random.default_rng(2), (shape.clips, shape.frames, 1)
+    for margin in (3, 7):
+        raised = np.where(rng.random(frames) < 0.3, rng.integers(shape.classes, size=frames), 0)
+        heights = rng.standard_normal(frames) + margin + np.log(shape.classes)
+        np.put_along_axis(logits, raised, heights, axis=-1)
+    return logits, lengths
+
+
+@table("Workload", DECODED)
+def greedy(shape: Shape) -> Row:
+    logits, lengths = confident_clips(shape)
+    return {"B, T, V": listed(logits.shape), **beside_plain_jax(greedy_decode, logits, lengths)}
+
+
+@table("Workload", DECODED)
+def graph_paths(shape: Shape) -> Row:
+    """`graph_decode` on rows of labels."""
+    batch = random_batch(shape)
+    graph = LabelGraph.from_labels(batch.labels, batch.label_lengths)
+    return {**shape.column(), **beside_plain_jax(graph_decode, batch.logits, graph)}
+
+
+@table(
+    "Workload", {name: PAIRS[name] for name in ("rows of words", "unrelated rows", "paragraphs")}
+)
+def edits(pairs: Pairs) -> Row:
+    row = beside_plain_jax(edit_distance, *transcripts(pairs))
+    return {"Rows, tokens": listed((pairs.rows, pairs.tokens)), **row}
+
+
+def torchaudio_search_milliseconds(shape: Shape) -> float:
+    call = peers.torchaudio_cuda_decoder(*confident_clips(shape), width=16)
+    call()
+    return one_turn(call)
+
+
+@table("Workload", DECODED, ["torch", "torchaudio"])
+def beam(shape: Shape) -> Row:
+    """At width 16, beside our own search on the machine's cores."""
+    logits, lengths = confident_clips(shape)
+    search = functools.partial(jitted, beam_search, beam_width=16, backend="native")
+    on_host = jax.device_put((logits, lengths), jax.devices("cpu")[0])
+    row = beside(search(logits, lengths), {"Our CPU kernel": lambda: search(*on_host)})
+    try:  # In another process, because it crashes on some cards.
+        row["torchaudio"] = Figure(in_new_process(torchaudio_search_milliseconds, shape), "ms")
+    except (ImportError, RuntimeError):
+        row["torchaudio"] = "failed"
+    return {"B, T, V": listed(logits.shape), **row}

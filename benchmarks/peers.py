@@ -200,6 +200,16 @@ def torchaudio_aligner(batch: Batch, from_logits: bool = True, device: str = "cp
     return call
 
 
+def torchaudio_cuda_decoder(logits: np.ndarray, lengths: np.ndarray, width: int) -> Call:
+    """Its beam search on a GPU, whose call returns the hypotheses on the host."""
+    import torch
+    from torchaudio.models.decoder import cuda_ctc_decoder
+
+    decoder = cuda_ctc_decoder(list(map(str, range(logits.shape[-1]))), beam_size=width)
+    log_probs = torch.as_tensor(logits, device="cuda").log_softmax(-1)
+    return functools.partial(decoder, log_probs, torch.as_tensor(lengths, device="cuda"))
+
+
 def ctc_segmentation(
     logits: np.ndarray, texts: list[str], vocabulary: Vocabulary, seconds_per_frame: float
 ) -> Call:

@@ -3,15 +3,14 @@
 #
 #   scripts/check_gpu.sh [STEP ...]
 #
-# With no step named it runs them all, in this order, until LIMIT is spent. Each has a limit of its
-# own too, which lets any one of them finish within ten minutes of the start of the build.
+# With no step named it runs them all, in this order, until LIMIT is spent. It then names those that
+# are left. Each step also has a limit of its own, of under seven minutes.
 #
-#   sanitizers        compute-sanitizer, on the self-check and on the kernels' quick tests
-#   kernels           All the kernels' tests, and their replay in CUDA graphs
-#   loss-benchmarks   The loss beside its peers. Both benchmark steps save to benchmarks/results.
-#   other-benchmarks  Every other table of benchmarks/gpu.py
-#   example           The digits example
-#   other-tests       The rest of the tests
+#   sanitizers   compute-sanitizer, on the self-check and on the kernels' quick tests
+#   kernels      All the kernels' tests, and their replay in CUDA graphs
+#   gpu.TABLE    A table of benchmarks/gpu.py, such as gpu.loss. It is saved in benchmarks/results.
+#   example      The digits example
+#   other-tests  The rest of the tests
 #
 # It needs nvcc, compute-sanitizer, CMake, and a Python with JAX for CUDA, PyTorch, torchaudio and
 # the build and test requirements in pyproject.toml.
@@ -20,7 +19,12 @@
 # LIMIT    Seconds for everything. The default is 580.
 # KERNELS  A folder that holds jax_ctc_kernels, built already.
 set -uo pipefail
-steps=(sanitizers kernels loss-benchmarks other-benchmarks example other-tests)
+steps=(
+  sanitizers kernels
+  gpu.{loss,graphs,value,packed,linear,align,greedy,graph_paths,edits,beam}
+  gpu.{ragged,bfloat16,other_shapes}
+  example other-tests
+)
 (($# > 0)) || set -- "${steps[@]}"
 for step; do
   if ! printf '%s\n' "${steps[@]}" | grep -xF -- "$step" >/dev/null; then
@@ -135,13 +139,10 @@ kernels() {
   finish 20
 }
 
-# A process for each table, since a peer that crashes takes the process's CUDA context with it.
-benchmark() { # tables
-  for table; do run "gpu.$table" 200 30 python3 -m benchmarks gpu "$table" --save; done
-  cp benchmarks/results/gpu.*.json "$logs"
+benchmark() { # gpu.TABLE
+  run "$1" 240 30 python3 -m benchmarks gpu "${1#gpu.}" --save &&
+    cp "benchmarks/results/$1.json" "$logs"
 }
-loss-benchmarks() { benchmark loss value ragged bfloat16 other_shapes; }
-other-benchmarks() { benchmark graphs packed linear align greedy edits beam; }
 
 example() { run example 60 1 python3 examples/train_digits.py; }
 
@@ -167,7 +168,10 @@ fi
 grep -q ': CUDA kernels$' "$logs/self-check.log" || fail "no CUDA kernels"
 
 while (($# > 0 && SECONDS < limit)); do
-  "$1"
+  case $1 in
+    gpu.*) benchmark "$1" ;;
+    *) "$1" ;;
+  esac
   shift
 done
 (($# == 0)) || failures+=("no time was left for: scripts/check_gpu.sh $*")
