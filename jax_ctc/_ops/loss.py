@@ -194,15 +194,5 @@ def _posteriors(
     inputs: Inputs, options: LossOptions, backend: str, delay_penalty: Array | None
 ) -> Array:
     options = options._replace(has_delay_penalty=delay_penalty is not None)
-    options = loss_primitives.options_for_gradient(options, backend)
-
-    def run(*inputs: Array) -> Array:
-        saved = loss_primitives.PADDED.forward(*inputs, options=options, backend=backend)
-        # Without its softmax term, the gradient is minus the posteriors.
-        unnormalized = options._replace(normalize=False)
-        minus_one = jnp.full_like(saved[0], -1)
-        return loss_primitives.PADDED.backward(
-            *inputs, *saved, minus_one, options=unnormalized, backend=backend
-        )[0]
-
+    run = functools.partial(loss_primitives.PADDED.posteriors, options=options, backend=backend)
     return map_shared_logits(run, *inputs, penalty_of_each_row(delay_penalty, inputs[0], inputs[3]))

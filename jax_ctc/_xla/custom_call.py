@@ -16,7 +16,9 @@ class CustomCall(NamedTuple):
     target: str
     options: Any
     results: Sequence[ShapedArray]
-    like_logits: Sequence[bool]  # For each result, whether it is laid out as the first operand.
+    # For each operand and each result, whether it is laid out as the logits are.
+    operands_like_logits: Sequence[bool]
+    results_like_logits: Sequence[bool]
     aliases: Mapping[int, int]  # From an operand to the result that may reuse its buffer.
 
     @property
@@ -31,17 +33,19 @@ class CustomCall(NamedTuple):
         layout, as `partitionable` does, would make XLA's CPU backend copy them.
         """
 
-        def convert(function: Callable[[Array], Array], value: Any) -> Any:
-            if not self.time_major:
+        def convert(
+            function: Callable[[Array], Array], value: Any, like: ShapedArray, is_like_logits: bool
+        ) -> Any:
+            if not (self.time_major and is_like_logits):
                 return value
-            types = [ShapedArray(ctx.avals_in[0].shape, ctx.avals_in[0].dtype)]
+            types = [ShapedArray(like.shape, like.dtype)]
             lowering = mlir.lower_fun(lambda x: [function(x)])
             return lowering(ctx.replace(avals_in=types, avals_out=types), value)[0]
 
-        logits, *rest = values
-        results = self._emit(ctx, [convert(_to_time_major_order, logits), *rest])
-        pairs = zip(results, self.like_logits, strict=True)
-        return [convert(_from_time_major_order, x) if like else x for x, like in pairs]
+        operands = zip(values, ctx.avals_in, self.operands_like_logits, strict=True)
+        stored = self._emit(ctx, [convert(_to_time_major_order, *operand) for operand in operands])
+        results = zip(stored, self.results, self.results_like_logits, strict=True)
+        return [convert(_from_time_major_order, *result) for result in results]
 
     def partitionable(self, ctx: Any, values: Sequence[Any], batch_rank: int) -> list[Any]:
         """A call that XLA may split along its batch axes, which must then really lead."""
@@ -51,8 +55,8 @@ class CustomCall(NamedTuple):
         return self._emit(
             ctx,
             values,
-            operand_layouts=[layout] + [None] * (len(values) - 1),
-            result_layouts=[layout if like else None for like in self.like_logits],
+            operand_layouts=[layout if like else None for like in self.operands_like_logits],
+            result_layouts=[layout if like else None for like in self.results_like_logits],
             extra_attributes=sharding.partitioning_attributes(
                 ctx.avals_in, self.results, batch_rank
             ),

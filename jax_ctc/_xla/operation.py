@@ -22,9 +22,11 @@ class Implementation(enum.Enum):
     KERNEL = enum.auto()  # The handler in the platform's extension.
     PLAIN = enum.auto()  # Plain JAX.
     HOST = enum.auto()  # The CPU's handler, through a callback.
+    COMPOSED = enum.auto()  # Other operations, which each choose for themselves.
 
 
 KERNEL, PLAIN, HOST = Implementation.KERNEL, Implementation.PLAIN, Implementation.HOST
+COMPOSED = Implementation.COMPOSED
 
 
 class Operation:
@@ -40,6 +42,7 @@ class Operation:
         platforms: What runs on `"cpu"`, on `"cuda"` and on any `"other"` platform. The last also
             stands in for a missing kernel, unless the backend is `"native"`.
         plain: `(options, *operands) -> arrays`: the operation on one clip, in plain JAX.
+        composed: `(*operands, options, backend) -> arrays`: the whole batch, by other operations.
     """
 
     def __init__(
@@ -49,8 +52,10 @@ class Operation:
         *,
         platforms: Mapping[str, Implementation],
         plain: Callable[..., Sequence[Array]] | None = None,
+        composed: Callable[..., Sequence[Array]] | None = None,
     ) -> None:
         self.name, self.signature, self.platforms, self._plain = name, signature, platforms, plain
+        self._composed = composed
         self.primitive = jax.extend.core.Primitive(f"ctc_{name}")
         self.primitive.multiple_results = True
         jitted = jax.jit(self.primitive.bind, static_argnames=("options", "backend"))
@@ -169,6 +174,9 @@ class Operation:
         implementation = self._choose(platform, backend)
         if implementation is PLAIN:
             return _lower_traced(functools.partial(self.plain, options=options), ctx, values)
+        if implementation is COMPOSED and self._composed:
+            composed = functools.partial(self._composed, options=options, backend=backend)
+            return _lower_traced(composed, ctx, values)
         xla_can_divide = implementation is KERNEL and SHARED not in self.signature.kinds
         if not (xla_can_divide or divided) and (mesh := sharding.mesh_to_divide(ctx)):
             divide = functools.partial(
@@ -205,7 +213,11 @@ class Operation:
             extension.target(self.name),
             options,
             self.signature.types(ctx.avals_in, results),
-            like_logits=[result.like_logits for result in results],
+            operands_like_logits=[
+                i == 0 or name in self.signature.like_logits
+                for i, name in enumerate(self.signature.operands)
+            ],
+            results_like_logits=[result.like_logits for result in results],
             aliases={
                 list(self.signature.operands).index(name): result
                 for result, name in enumerate(self.signature.state, first_state)
@@ -221,6 +233,11 @@ def default_platform_has_kernels() -> bool:
     """Whether the platform on which JAX runs programs, unless told otherwise, has an extension."""
     platform = jax.default_backend()
     return not extensions.why_missing("cuda" if platform == "gpu" else platform)
+
+
+def default_kernels_are_for_cpu() -> bool:
+    """Whether programs reach the CPU's kernels, unless JAX is told to run them elsewhere."""
+    return jax.default_backend() == "cpu" and extensions.by_platform["cpu"].name == "cpu"
 
 
 def _without_axis(x: Array, axis: int | None) -> Shaped:

@@ -66,6 +66,7 @@ class Signature:
         rows_from_own_axes: How many axes of its own that operand has after the batch shape.
         state: Operands that come out again, updated, after `results`. XLA may give the handler one
             buffer for both, so it must copy the operand to the result only where they differ.
+        like_logits: Operands that are laid out as the first is.
         sums_rows: Whether a per-clip result depends on the rows, so that `vmap` over rows needs a
             clip for each.
     """
@@ -77,6 +78,7 @@ class Signature:
     rows_from: str | None = None
     rows_from_own_axes: int = 0
     state: Sequence[str] = ()
+    like_logits: Sequence[str] = ()
     sums_rows: bool = False
 
     @functools.cached_property

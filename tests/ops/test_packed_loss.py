@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jax_ctc import packed_ctc_loss
-from jax_ctc._ops import packed_loss
+from jax_ctc._ops import loss_primitives, packed_loss
 
 # Each segment's frames and labels: ordinary, no labels, empty, no frames, and too few frames.
 MIXED = [
@@ -112,6 +112,7 @@ def test_checkpoints_that_are_made_again_change_no_bit(backend, classes, monkeyp
     rows = [[(150, 130), (20, 3), (2, 4)], [(0, 0), (33, 17), (17, 0)]]
     batch = packing.random_packs(4, rows, 180, 140, classes)
     weights = np.float32([[1, 2, 3], [4, 5, 0]])
+    monkeypatch.setattr(loss_primitives, "_should_fuse", lambda *_: False)
     saving = assert_accurate(batch, backend, 3, weights)
     monkeypatch.setattr(packed_loss, "_should_save_checkpoints", lambda *_: False)
     found = loss_and_gradient(

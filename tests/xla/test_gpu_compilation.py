@@ -13,6 +13,7 @@ import pytest
 from functions import BOTH_PASSES, FUNCTIONS, LOGITS
 from jax.experimental import topologies
 
+from jax_ctc._ops import loss_primitives
 from jax_ctc._xla import extensions
 
 SIZES = {"b": 16, "t": 200, "u": 30}  # In place of the symbols in the functions' shapes.
@@ -47,6 +48,13 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimized")]
 
 
 on_every_machine = pytest.mark.parametrize(("card", "count"), [*itertools.product(CARDS, [1, 2])])
+
+
+@pytest.fixture(autouse=True)
+def on_a_gpu_machine(monkeypatch):
+    """What the loss saves depends on the default platform."""
+    monkeypatch.setattr(loss_primitives, "default_kernels_are_for_cpu", lambda: False)
+    jax.clear_caches()
 
 
 def make_mesh(card="H100", count=2):
@@ -160,6 +168,11 @@ def test_the_digits_example_s_train_step(card, count, default_promotion):
     logits = strings * frames * (example["BLANK"] + 1)
     # On a T4, XLA runs the model's float32 convolutions with their channels first.
     check(lowered.compile().as_text(), BOTH_PASSES, logits // mesh.size, may_transpose=card == "T4")
+
+
+def test_a_program_traced_for_a_cpu_still_calls_the_cuda_kernels(monkeypatch):
+    monkeypatch.setattr(loss_primitives, "default_kernels_are_for_cpu", lambda: True)
+    check_with_its_gradient(make_mesh(), FUNCTIONS["ctc_loss"])
 
 
 @pytest.mark.jax_version

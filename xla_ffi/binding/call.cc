@@ -16,13 +16,14 @@ T ValueOrThrow(ffi::ErrorOr<T> value, const char* name) {
 
 }  // namespace
 
-void Array::Require(bool condition, const std::string& expected) const {
+void Array::Require(bool condition, std::string_view expected) const {
   if (condition) return;
   std::string shape;
   for (int64_t size : buffer_.dimensions()) {
     shape += (shape.empty() ? "" : ", ") + std::to_string(size);
   }
-  throw std::invalid_argument(name_ + (" has shape [" + shape + "] and must have " + expected));
+  throw std::invalid_argument(
+      name_ + (" has shape [" + shape + "] and must have " + std::string(expected)));
 }
 
 int64_t Array::Dim(int axis) const {

@@ -7,6 +7,7 @@
 #include <array>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "binding/buffers.h"
 #include "core/batch.h"
@@ -33,7 +34,7 @@ class Array {
   // The data, which must be exactly `count` values of int32.
   int32_t* Ints(int64_t count) const;
   void* Bytes(int64_t size) const;
-  void Require(bool condition, const std::string& expected) const;
+  void Require(bool condition, std::string_view expected) const;
 
  private:
   ffi::AnyBuffer buffer_;

@@ -73,21 +73,57 @@ inline LossProblem ReadForwardCall(const Call& call, bool has_checkpoints) {
   return problem;
 }
 
+inline int64_t LogitCount(const Logits& logits) {
+  return logits.packs * logits.frames * logits.classes;
+}
+
+// The number of the first operand after the inputs.
+inline int FirstSaved(const LossProblem& problem) { return problem.logits.starts ? 7 : 5; }
+
+// What every backward call has: the losses after its inputs, the cotangents last, and the gradient.
+inline LossProblem ReadGradientCall(const Call& call, int saved_count) {
+  LossProblem problem = ReadLossInputs(call);
+  const int saved = FirstSaved(problem);
+  VisitStorage(problem.logits.type, [&]<class Storage>() {
+    problem.losses = call.Operand(saved, "losses").Data<RealFor<Storage>>(problem.Rows());
+    problem.cotangents =
+        call.Operand(saved + saved_count, "cotangents").Data<RealFor<Storage>>(problem.Rows());
+    problem.gradient = call.Result(0, "gradient").Data<Storage>(LogitCount(problem.logits));
+  });
+  return problem;
+}
+
 // (inputs, losses, stats, checkpoints, label logits, cotangents) -> gradient
 inline LossProblem ReadBackwardCall(const Call& call) {
-  LossProblem problem = ReadLossInputs(call);
-  const int saved = problem.logits.starts ? 7 : 5;  // The first operand after the inputs.
+  LossProblem problem = ReadGradientCall(call, /*saved_count=*/4);
+  const int saved = FirstSaved(problem);
   problem.stats = call.Operand(saved + 1, kFrameStats, problem.Rows());
   problem.checkpoints = call.Operand(saved + 2, kLossCheckpoints, problem.Rows());
   problem.label_logits = call.Operand(saved + 3, kLabelLogits, problem.Rows());
-  const Logits& logits = problem.logits;
-  VisitStorage(logits.type, [&]<class Storage>() {
-    problem.losses = call.Operand(saved, "losses").Data<RealFor<Storage>>(problem.Rows());
-    problem.cotangents =
-        call.Operand(saved + 4, "cotangents").Data<RealFor<Storage>>(problem.Rows());
-    problem.gradient =
-        call.Result(0, "gradient").Data<Storage>(logits.packs * logits.frames * logits.classes);
+  return problem;
+}
+
+// With the flag `saves_gradient`, which only a CPU takes, the two calls are these instead.
+
+inline void ReadUnitGradient(const Array& array, LossProblem& problem) {
+  array.Require(problem.Rows() == problem.logits.clips, "one row for each clip");
+  VisitStorage(problem.logits.type, [&]<class Storage>() {
+    problem.unit_gradient = array.Data<RealFor<Storage>>(LogitCount(problem.logits));
   });
+}
+
+// (inputs) -> (losses, stats, unit gradient)
+inline LossProblem ReadBothPassesCall(const Call& call) {
+  LossProblem problem = ReadForwardCall(call, /*has_checkpoints=*/false);
+  ReadUnitGradient(call.Result(2, "unit gradient"), problem);
+  problem.gives_posteriors = call.Flag("gives_posteriors");
+  return problem;
+}
+
+// (inputs, losses, stats, unit gradient, cotangents) -> gradient
+inline LossProblem ReadScaleCall(const Call& call) {
+  LossProblem problem = ReadGradientCall(call, /*saved_count=*/3);
+  ReadUnitGradient(call.Operand(FirstSaved(problem) + 2, "unit gradient"), problem);
   return problem;
 }
 

@@ -55,6 +55,13 @@ struct LossProblem {
   const void* cotangents;  // Real[rows]
   void* gradient;          // Typed and laid out like the logits.
 
+  // A CPU can make both passes in the forward call. There are then no cotangents yet, so it saves
+  // the gradient that cotangents of 1 would give, or else the posteriors.
+  void* unit_gradient;  // Real, and laid out like the logits.
+  bool gives_posteriors;
+
+  JAX_CTC_INLINE bool HasSoftmaxTerm() const { return normalize && !gives_posteriors; }
+
   JAX_CTC_INLINE int64_t Rows() const { return logits.clips * labels.rows_per_clip; }
   JAX_CTC_INLINE int64_t Chunks() const { return CeilDiv(logits.frames, kChunkFrames); }
 
@@ -83,10 +90,22 @@ struct LossProblem {
     return static_cast<Storage*>(gradient) + logits.Offset(clip, t);
   }
 
+  template <class Real>
+  JAX_CTC_INLINE Real* UnitGradient(int64_t clip, int64_t t) const {
+    return static_cast<Real*>(unit_gradient) + logits.Offset(clip, t);
+  }
+
+  // Without its softmax term, the gradient is minus the posteriors.
+  template <class Real>
+  JAX_CTC_INLINE Real Cotangent(int64_t row) const {
+    if (cotangents) return static_cast<const Real*>(cotangents)[row];
+    return gives_posteriors ? -1 : 1;
+  }
+
   // A row's weight in the gradient: 0 if it is impossible or masked, else NaN if its loss is.
   template <class Real>
   JAX_CTC_INLINE Real RowWeight(int64_t row) const {
-    const Real cotangent = static_cast<const Real*>(cotangents)[row];
+    const Real cotangent = Cotangent<Real>(row);
     if (cotangent != 0 && IsNan(Loss<Real>(row))) return kNan<Real>;
     return IsFinite(Loss<Real>(row)) ? cotangent : 0;
   }
@@ -125,7 +144,7 @@ JAX_CTC_INLINE ClipWeights<Real> WeighClip(const LossProblem& problem, int64_t c
   const Logits& logits = problem.logits;
   const int64_t frames = logits.HasValidLength(clip) ? logits.lengths[clip] : logits.frames;
   if (!IsFinite(magnitude)) return {kNan<Real>, magnitude, frames};
-  return {problem.normalize ? total : 0, magnitude, magnitude > 0 ? frames : 0};
+  return {problem.HasSoftmaxTerm() ? total : 0, magnitude, magnitude > 0 ? frames : 0};
 }
 
 // The logit of the class with over half of a frame's probability, or +inf if there is none. Its

@@ -68,7 +68,9 @@ class PackedClip {
             .checkpoints = Skip<Pair<Wide<Real>>>(batch.checkpoints, pairs),
             .label_logits = LabelLogitsOf<Real>(batch.label_logits, batch.labels),
             .cotangents = Skip<const Real>(batch.cotangents, number),
-            .gradient = Skip<Storage>(batch.gradient, logits.Offset(pack, start))};
+            .gradient = Skip<Storage>(batch.gradient, logits.Offset(pack, start)),
+            .unit_gradient = Skip<Real>(batch.unit_gradient, logits.Offset(pack, start)),
+            .gives_posteriors = batch.gives_posteriors};
   }
   template <class Real>
   JAX_CTC_INLINE Real* LabelLogitsOf(void* label_logits, const Labels& labels) const {

@@ -49,13 +49,15 @@ class Columns {
     count_ = columns;
   }
 
-  // Call once, after the last Include.
-  void Allocate(Scratch& scratch) {
+  // Call once, after the last Include. There is room to read so many chunks and then Recall them.
+  void Allocate(Scratch& scratch, int64_t kept_chunks = 0) {
     // Transposing whole frames beats picking out classes one at a time once half of them are used.
     dense_ = logits_.classes >= kWidth && logits_.classes <= 2 * count_;
     if (dense_) count_ = logits_.classes;
-    logits_by_column_ = scratch.Take<Column<Real>>(count_);
-    emissions_ = scratch.Take<Wide<V>>(count_ * kBlocks);
+    chunk_stride_ = kept_chunks > 0 ? count_ : 0;
+    const int64_t size = Max<int64_t>(kept_chunks, 1) * count_;
+    all_logits_ = scratch.Take<Column<Real>>(size);
+    all_emissions_ = scratch.Take<Wide<V>>(size * kBlocks);
   }
 
   int64_t count() const { return count_; }
@@ -69,15 +71,23 @@ class Columns {
   // Moves to the `frames` frames from `begin`. Lanes past them repeat the last one.
   template <class Storage>
   void Read(int64_t clip, int64_t begin, int frames, const FrameStats<Real>* stats) {
-    for (int block = 0; block < kBlocks; ++block) {
-      const int64_t first = begin + block * kWidth, end = begin + frames;
-      stats_[block] = LoadStats(stats, first, end);
-      if (!dense_) continue;
-      FrameGroup<Storage>(logits_, clip, first, end)
+    Recall(begin, frames, stats);
+    for (int block = 0; dense_ && block < kBlocks; ++block) {
+      FrameGroup<Storage>(logits_, clip, begin + block * kWidth, begin + frames)
           .ReadAllClasses(logits_by_column_->blocks + block, kBlocks);
     }
     if (!dense_) ReadSomeClasses(logits_.Frame<Storage>(clip, begin), frames);
     TakeExponentials();
+  }
+
+  // Moves back to a kept chunk.
+  void Recall(int64_t begin, int frames, const FrameStats<Real>* stats) {
+    const int64_t offset = begin / kChunkFrames * chunk_stride_;
+    logits_by_column_ = all_logits_ + offset;
+    emissions_ = all_emissions_ + offset * kBlocks;
+    for (int block = 0; block < kBlocks; ++block) {
+      stats_[block] = LoadStats(stats, begin + block * kWidth, begin + frames);
+    }
   }
 
   // Turns each column's weighted occupancy into its gradient, in place.
@@ -111,7 +121,11 @@ class Columns {
   // Moves `values` to the columns' classes in `frames` frames, the first of which is `out`.
   template <class Storage>
   __attribute__((noinline)) void Write(Column<Real>* values, int frames, Storage* out) const {
-    dense_ ? WriteAllClasses(values, frames, out) : WriteSomeClasses(values, frames, out);
+    if (!dense_) return WriteSomeClasses(values, frames, out);
+    for (int block = 0; block * kWidth < frames; ++block) {
+      WriteAllClasses(logits_, frames - block * kWidth, out + block * kWidth * logits_.frame_stride,
+                      [=](int64_t c) { return values[c].blocks[block]; });
+    }
   }
 
  private:
@@ -135,23 +149,6 @@ class Columns {
       for (int64_t c = 0; c < count; ++c) {
         for (int block = kBlocks - 1; block >= 0; --block) {
           columns[c].blocks[block] = LoadWidened(narrow(c) + block * kWidth);
-        }
-      }
-    }
-  }
-
-  template <class Storage>
-  JAX_CTC_INLINE void WriteAllClasses(const Column<Real>* values, int frames, Storage* out) const {
-    const int64_t count = count_, stride = logits_.frame_stride;
-    for (int block = 0; block * kWidth < frames; ++block, out += kWidth * stride) {
-      const int lanes = Min(kWidth, frames - block * kWidth);
-      for (int64_t next = 0; next < count; next += kWidth) {
-        const int64_t c = Min(next, count - kWidth);
-        V tile[kWidth];
-        for (int i = 0; i < kWidth; ++i) tile[i] = values[c + i].blocks[block];
-        Transpose(tile);
-        for (int t = 0; t < kWidth; ++t) {
-          if (t < lanes) StoreNarrowed(out + t * stride + c, tile[t]);
         }
       }
     }
@@ -189,7 +186,10 @@ class Columns {
   int32_t* const class_of_column_;
   int64_t count_ = 0;
   bool dense_ = false;
-  Column<Real>* logits_by_column_ = nullptr;
+  int64_t chunk_stride_ = 0;  // Columns from one kept chunk to the next.
+  Column<Real>* all_logits_ = nullptr;
+  Wide<V>* all_emissions_ = nullptr;
+  Column<Real>* logits_by_column_ = nullptr;  // These three are the current chunk's.
   Wide<V>* emissions_ = nullptr;
   FrameStats<V> stats_[kBlocks];
 };

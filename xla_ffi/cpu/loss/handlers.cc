@@ -11,8 +11,10 @@ namespace {
 using FrameStage = void (*)(const LossProblem&, int64_t, int64_t, int64_t);
 using LatticeStage = void (*)(const LossProblem&, int64_t, bool, Scratch&);
 
-double Nanoseconds(const Logits& logits, double pairs_per_frame) {
-  return logits.packs * logits.frames * (20 + 0.3 * logits.classes + pairs_per_frame);
+double Nanoseconds(const LossProblem& problem, double pairs_per_frame) {
+  const Logits& logits = problem.logits;
+  const double passes = problem.gradient || problem.unit_gradient ? 1.5 : 1;
+  return passes * logits.packs * logits.frames * (20 + 0.3 * logits.classes + pairs_per_frame);
 }
 
 // One clip of a packed batch, as a batch of its own.
@@ -36,7 +38,7 @@ ffi::Future RunPackedPass(ThreadPool& pool, const LossProblem& batch, FrameStage
   const double pairs = batch.labels.pack_width / batch.logits.clips_per_pack + 1;
   const auto clips = LongestFirst(batch.logits);
   return ParallelForClips(
-      pool, batch.logits, Nanoseconds(batch.logits, pairs),
+      pool, batch.logits, Nanoseconds(batch, pairs),
       [=](int64_t turn, int64_t begin, int64_t end) {
         const LossProblem problem = Unpack(batch, (*clips)[turn]);
         frame_stage(problem, 0, begin, Min(end, problem.logits.frames));
@@ -52,23 +54,42 @@ ffi::Future RunPass(ThreadPool& pool, const LossProblem& problem, FrameStage fra
   const Logits& logits = problem.logits;
   if (logits.starts) return RunPackedPass(pool, problem, frame_stage, lattice_stage);
   const double pairs = problem.labels.rows_per_clip * (problem.labels.width + 1);
-  const double nanoseconds = Nanoseconds(logits, pairs);
+  const double nanoseconds = Nanoseconds(problem, pairs);
   if (HasShortClips(problem)) {
-    constexpr int64_t kClips = 16;  // The widest vector's lanes.
+    const int64_t clips = ActiveIsa() == Isa::kAvx512 ? 16 : 8;  // A task fills a vector's lanes.
     const auto pass = JAX_CTC_DISPATCH(LossOfShortClips);
     return ParallelFor(
-        pool, CeilDiv(logits.clips, kClips), nanoseconds / 2, [=](int64_t task, Scratch& scratch) {
-          pass(problem, task * kClips, Min((task + 1) * kClips, problem.logits.clips), scratch);
+        pool, CeilDiv(logits.clips, clips), nanoseconds, [=](int64_t task, Scratch& scratch) {
+          pass(problem, task * clips, Min((task + 1) * clips, problem.logits.clips), scratch);
         });
   }
   return ParallelForClips(pool, logits, nanoseconds, std::bind_front(frame_stage, problem),
                           std::bind_front(lattice_stage, problem));
 }
 
-template <bool kSaves>
+// For whichever gradient the call writes.
+void AdviseHugeGradientPages(const LossProblem& problem) {
+  const int64_t count = LogitCount(problem.logits);
+  VisitStorage(problem.logits.type, [&]<class Storage>() {
+    problem.gradient ? AdviseHugePages(problem.gradient, count * sizeof(Storage))
+                     : AdviseHugePages(problem.unit_gradient, count * sizeof(RealFor<Storage>));
+  });
+}
+
+ffi::Future LossAlone(const Call& call, ThreadPool& pool) {
+  return RunPass(pool, ReadForwardCall(call, /*has_checkpoints=*/false),
+                 JAX_CTC_DISPATCH(LossForwardFrames), JAX_CTC_DISPATCH(LossForward));
+}
+
 ffi::Future Forward(const Call& call, ThreadPool& pool) {
-  return RunPass(pool, ReadForwardCall(call, kSaves), JAX_CTC_DISPATCH(LossForwardFrames),
-                 JAX_CTC_DISPATCH(LossForward));
+  if (!call.Flag("saves_gradient")) {
+    return RunPass(pool, ReadForwardCall(call, /*has_checkpoints=*/true),
+                   JAX_CTC_DISPATCH(LossForwardFrames), JAX_CTC_DISPATCH(LossForward));
+  }
+  const LossProblem problem = ReadBothPassesCall(call);
+  AdviseHugeGradientPages(problem);
+  return RunPass(pool, problem, JAX_CTC_DISPATCH(LossWithGradientFrames),
+                 JAX_CTC_DISPATCH(LossWithGradient));
 }
 
 // `LossBackward` for an unpacked clip with no checkpoints. It first makes them, at their true size.
@@ -88,19 +109,27 @@ void SweepAgainAndBackward(const LossProblem& saved, int64_t clip, bool frames_d
   JAX_CTC_DISPATCH(LossBackward)(problem, clip, frames_done, scratch);
 }
 
+ffi::Future Scale(const Call& call, ThreadPool& pool) {
+  const LossProblem problem = ReadScaleCall(call);
+  AdviseHugeGradientPages(problem);
+  const auto scale = JAX_CTC_DISPATCH(ScaleUnitGradient);
+  return ParallelFor(
+      pool, problem.logits.clips, 0.3 * LogitCount(problem.logits), [=](int64_t clip, Scratch&) {
+        problem.logits.starts ? scale(Unpack(problem, clip), 0) : scale(problem, clip);
+      });
+}
+
 ffi::Future Backward(const Call& call, ThreadPool& pool) {
+  if (call.Flag("saves_gradient")) return Scale(call, pool);
   const LossProblem problem = ReadBackwardCall(call);
-  VisitStorage(problem.logits.type, [&]<class Storage>() {
-    AdviseHugePages(problem.gradient, call.Result(0, "gradient").Count() * sizeof(Storage));
-  });
+  AdviseHugeGradientPages(problem);
   return RunPass(
       pool, problem, JAX_CTC_DISPATCH(LossBackwardFrames),
       call.Flag("saves_checkpoints") ? JAX_CTC_DISPATCH(LossBackward) : SweepAgainAndBackward);
 }
 
-const bool kRegistered = Register<Forward<false>>("loss", std::array{kFrameStats}) &&
-                         Register<Forward<true>>("loss_forward") &&
-                         Register<Backward>("loss_backward");
+const bool kRegistered = Register<LossAlone>("loss", std::array{kFrameStats}) &&
+                         Register<Forward>("loss_forward") && Register<Backward>("loss_backward");
 
 }  // namespace
 }  // namespace jax_ctc::cpu

@@ -22,14 +22,26 @@ void LossBackwardFrames(const LossProblem& problem, int64_t clip, int64_t begin,
 template <Isa>
 void LossBackward(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch);
 
-// Whether vectors run across clips. That changes the rounding, so it must not depend on their
-// number. Past these limits it gains little on a batch, and costs a lone clip much.
+// Both passes at once, for clips with one row. The first stage gives statistics and the softmax.
+template <Isa>
+void LossWithGradientFrames(const LossProblem& problem, int64_t clip, int64_t begin, int64_t end);
+
+template <Isa>
+void LossWithGradient(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch);
+
+// The backward call that follows: a clip's gradient is its unit gradient times its cotangent.
+template <Isa>
+void ScaleUnitGradient(const LossProblem& problem, int64_t clip);
+
+// Whether the kernel for short clips runs. That changes the rounding, so it must not depend on
+// their number. Past these limits it gains little.
 inline bool HasShortClips(const LossProblem& problem) {
-  return problem.labels.rows_per_clip == 1 && problem.labels.width <= 20 &&
+  const bool is_one_call = !problem.checkpoints && !problem.cotangents;
+  return is_one_call && problem.labels.rows_per_clip == 1 && problem.labels.width <= 20 &&
          problem.logits.frames <= 80 && problem.logits.classes <= 256;
 }
 
-// For such clips, the whole of either pass over clips [begin, end).
+// For such clips, the losses of clips [begin, end), and the unit gradient if there is one.
 template <Isa>
 void LossOfShortClips(const LossProblem& problem, int64_t begin, int64_t end, Scratch& scratch);
 

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "cpu/loss/gradient_frames.h"
 #include "cpu/loss/row_lattice.h"
 
 namespace jax_ctc::cpu {
@@ -11,7 +12,8 @@ namespace {
 template <class Real>
 struct ClipLattices {
   template <class Wanted>
-  ClipLattices(const LossProblem& problem, int64_t clip, Scratch& scratch, Wanted wanted)
+  ClipLattices(const LossProblem& problem, int64_t clip, Scratch& scratch, Wanted wanted,
+               int64_t kept_chunks = 0)
       : columns(problem.logits, problem.labels.rows_per_clip * problem.labels.width, scratch) {
     const int64_t count = problem.labels.rows_per_clip;
     int64_t* const chosen = scratch.Take<int64_t>(count);
@@ -22,7 +24,7 @@ struct ClipLattices {
       columns.Include(problem.labels.Row(row), problem.labels.lengths[row]);
       longest = Max<int64_t>(longest, problem.labels.lengths[row]);
     }
-    columns.Allocate(scratch);
+    columns.Allocate(scratch, kept_chunks);
     rows = {scratch.Take<RowLattice<Real>>(chosen_count), chosen_count};
     for (size_t i = 0; i < chosen_count; ++i) {
       new (&rows[i]) RowLattice<Real>(problem, chosen[i], columns, scratch);
@@ -34,20 +36,23 @@ struct ClipLattices {
   int64_t longest = 0;
 };
 
-template <class Storage, class Real = RealFor<Storage>>
-void Forward(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch) {
-  ClipLattices<Real> lattices(problem, clip, scratch, [&](int64_t row) {
+// Advances the rows through the clip, and writes their losses. `normalize(begin, end)` must leave
+// the statistics of those frames done.
+template <class Storage, class Real, class Normalize>
+void SweepForward(const LossProblem& problem, int64_t clip, ClipLattices<Real>& lattices,
+                  Normalize normalize) {
+  const int64_t count = problem.labels.rows_per_clip;
+  for (int64_t row = clip * count; row < (clip + 1) * count; ++row) {
     problem.Loss<Real>(row) = kNan<Real>;  // Stays if the row is invalid.
-    return true;
-  });
+  }
   for (auto& row : lattices.rows) row.StartForward();
 
-  FrameStats<Real>* const stats = problem.Stats<Real>(clip);
+  const FrameStats<Real>* const stats = problem.Stats<Real>(clip);
   const int64_t length = problem.logits.Length(clip);
   double best_log_scores = 0;
   for (int64_t begin = 0; begin < length; begin += kChunkFrames) {
     const int frames = Min<int64_t>(kChunkFrames, length - begin);
-    if (!frames_done) NormalizeFrames<Storage>(problem.logits, clip, begin, begin + frames, stats);
+    normalize(begin, begin + frames);
     best_log_scores += SumBestLogScores(stats + begin, frames, problem.normalize);
     lattices.columns.template Read<Storage>(clip, begin, frames, stats);
     for (auto& row : lattices.rows) row.Forward(begin);
@@ -58,22 +63,52 @@ void Forward(const LossProblem& problem, int64_t clip, bool frames_done, Scratch
   }
 }
 
+// Walks the rows back through the clip, and writes the classes that they use to `gradient`, which
+// is its first frame. `prepare(begin, frames)` must move the columns to that chunk.
+template <class Out, class Real, class Prepare>
+void SweepBackward(const LossProblem& problem, int64_t clip, ClipWeights<Real> weights,
+                   ClipLattices<Real>& lattices, Out* gradient, Scratch& scratch, Prepare prepare) {
+  for (auto& row : lattices.rows) row.StartBackward(scratch);
+  const typename RowLattice<Real>::BackwardSpace space(lattices.longest, scratch);
+  const Columns<Real>& columns = lattices.columns;
+  Column<Real>* const totals = scratch.Take<Column<Real>>(columns.count());
+
+  const int64_t length = problem.logits.Length(clip);
+  for (int64_t chunk = CeilDiv(length, kChunkFrames) - 1; chunk >= 0; --chunk) {
+    const int64_t begin = chunk * kChunkFrames;
+    const int frames = Min<int64_t>(kChunkFrames, length - begin);
+    prepare(begin, frames);
+    memset(totals, 0, columns.count() * sizeof(Column<Real>));
+    for (auto& row : lattices.rows) {
+      row.Backward(begin, problem.RowWeight<Real>(row.row()), space, totals);
+    }
+    columns.ToGradient(totals, weights.softmax_weight, problem.HasSoftmaxTerm());
+    columns.Write(totals, frames, gradient + begin * problem.logits.frame_stride);
+  }
+}
+
+template <class Storage, class Real = RealFor<Storage>>
+void Forward(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch) {
+  ClipLattices<Real> lattices(problem, clip, scratch, [](int64_t) { return true; });
+  SweepForward<Storage>(problem, clip, lattices, [&](int64_t begin, int64_t end) {
+    if (frames_done) return;
+    NormalizeFrames<Storage>(problem.logits, clip, begin, end, problem.Stats<Real>(clip));
+  });
+}
+
 template <class Storage, class Real>
 __attribute__((noinline)) void BackwardFrames(const LossProblem& problem, int64_t clip,
                                               ClipWeights<Real> weights, int64_t begin,
                                               int64_t end) {
-  const int64_t classes = problem.logits.classes;
-  for (int64_t t = begin; t < end; ++t) {
-    Storage* const out = problem.Gradient<Storage>(clip, t);
-    if (weights.SoftmaxWeightAt(t) == 0) {
-      memset(out, 0, classes * sizeof(Storage));
-    } else if (IsNan(weights.softmax_weight)) {
-      std::fill_n(out, classes, Narrow<Storage>(kNan<Real>));
-    } else {
-      WriteSoftmax(problem.logits.Frame<Storage>(clip, t), classes, problem.Stats<Real>(clip)[t],
-                   weights.softmax_weight, out);
-    }
+  const int64_t with_softmax =
+      weights.HasOccupancy() && weights.softmax_weight != 0 ? Min(weights.frames, end) : 0;
+  for (int64_t t = begin; t < with_softmax; ++t) {
+    WriteSoftmax(problem.logits.Frame<Storage>(clip, t), problem.logits.classes,
+                 problem.Stats<Real>(clip)[t], weights.softmax_weight,
+                 problem.Gradient<Storage>(clip, t));
   }
+  FillFrames(problem.logits, problem.Gradient<Storage>(clip, 0), weights, Max(begin, with_softmax),
+             end);
 }
 
 template <class Storage, class Real = RealFor<Storage>>
@@ -85,24 +120,67 @@ void Backward(const LossProblem& problem, int64_t clip, bool frames_done, Scratc
 
   ClipLattices<Real> lattices(problem, clip, scratch,
                               [&](int64_t row) { return problem.RowWeight<Real>(row) != 0; });
-  for (auto& row : lattices.rows) row.StartBackward(scratch);
-  const typename RowLattice<Real>::BackwardSpace space(lattices.longest, scratch);
-  Columns<Real>& columns = lattices.columns;
-  Column<Real>* const totals = scratch.Take<Column<Real>>(columns.count());
+  Storage* const gradient = problem.Gradient<Storage>(clip, 0);
+  SweepBackward(
+      problem, clip, weights, lattices, gradient, scratch, [&](int64_t begin, int frames) {
+        if (!frames_done && !lattices.columns.dense()) {
+          BackwardFrames<Storage>(problem, clip, weights, begin, begin + frames);
+        }
+        lattices.columns.template Read<Storage>(clip, begin, frames, problem.Stats<Real>(clip));
+      });
+}
 
-  for (int64_t chunk = CeilDiv(length, kChunkFrames) - 1; chunk >= 0; --chunk) {
-    const int64_t begin = chunk * kChunkFrames;
-    const int frames = Min<int64_t>(kChunkFrames, length - begin);
-    if (!frames_done && !columns.dense())
-      BackwardFrames<Storage>(problem, clip, weights, begin, begin + frames);
-    columns.template Read<Storage>(clip, begin, frames, problem.Stats<Real>(clip));
-    memset(totals, 0, columns.count() * sizeof(Column<Real>));
-    for (auto& row : lattices.rows) {
-      row.Backward(begin, problem.RowWeight<Real>(row.row()), space, totals);
-    }
-    columns.ToGradient(totals, weights.softmax_weight, problem.normalize);
-    columns.Write(totals, frames, problem.Gradient<Storage>(clip, begin));
+// Whether a clip's columns and shares are few enough to keep. Making them again from checkpoints is
+// quicker than fetching them from beyond the caches.
+template <class Real>
+bool FitsInCache(const LossProblem& problem, int64_t clip) {
+  constexpr int64_t kMostBytes = 4 << 20;
+  const int64_t pairs = RowLattice<Real>::VectorCount(problem.labels.lengths[clip]) * kLanes<Real>;
+  const int64_t columns = Min(2 * pairs, problem.logits.classes);
+  const int64_t frame_bytes =
+      pairs * sizeof(Shares<Real>) + columns * (sizeof(Real) + sizeof(Wide<Real>));
+  return problem.logits.Length(clip) * double(frame_bytes) <= kMostBytes;
+}
+
+template <class Storage, class Real = RealFor<Storage>>
+void BothPasses(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch) {
+  const int64_t length = problem.logits.Length(clip);
+  const bool keeps_all = FitsInCache<Real>(problem, clip);
+  ClipLattices<Real> lattices(
+      problem, clip, scratch, [](int64_t) { return true; },
+      keeps_all ? CeilDiv(length, kChunkFrames) : 0);
+  for (auto& row : lattices.rows)
+    keeps_all ? row.KeepShares(scratch) : row.KeepCheckpoints(scratch);
+  Columns<Real>& columns = lattices.columns;
+  FrameStats<Real>* const stats = problem.Stats<Real>(clip);
+
+  SweepForward<Storage>(problem, clip, lattices, [&](int64_t begin, int64_t end) {
+    if (frames_done) return;
+    columns.dense() ? NormalizeFrames<Storage>(problem.logits, clip, begin, end, stats)
+                    : StartGradient<Storage>(problem, problem.logits, clip, begin, end);
+  });
+  const ClipWeights<Real> weights = WeighClip<Real>(problem, clip);
+  FillFramesWithoutOccupancy(problem, clip, weights);
+  if (!weights.HasOccupancy()) return;
+  Real* const gradient = problem.UnitGradient<Real>(clip, 0);
+  SweepBackward(problem, clip, weights, lattices, gradient, scratch,
+                [&](int64_t begin, int frames) {
+                  keeps_all ? columns.Recall(begin, frames, stats)
+                            : columns.template Read<Storage>(clip, begin, frames, stats);
+                });
+}
+
+template <class Storage, class Real = RealFor<Storage>>
+void ScaleClip(const LossProblem& problem, int64_t clip) {
+  const Logits& logits = problem.logits;
+  const ClipWeights<Real> weights = WeighClip<Real>(problem, clip);
+  const int64_t length = weights.HasOccupancy() ? weights.frames : 0;
+  const int64_t together = logits.frame_stride == logits.classes ? length : 1;  // Adjacent frames.
+  for (int64_t t = 0; t < length; t += together) {
+    Scale(problem.UnitGradient<Real>(clip, t), together * logits.classes,
+          problem.RowWeight<Real>(clip), problem.Gradient<Storage>(clip, t));
   }
+  FillFrames(logits, problem.Gradient<Storage>(clip, 0), weights, length, logits.frames);
 }
 
 }  // namespace
@@ -135,9 +213,32 @@ void LossBackward(const LossProblem& problem, int64_t clip, bool frames_done, Sc
                [&]<class Storage>() { Backward<Storage>(problem, clip, frames_done, scratch); });
 }
 
+template <Isa>
+void LossWithGradientFrames(const LossProblem& problem, int64_t clip, int64_t begin, int64_t end) {
+  end = Min<int64_t>(end, problem.logits.Length(clip));
+  VisitStorage(problem.logits.type, [&]<class Storage>() {
+    StartGradient<Storage>(problem, problem.logits, clip, begin, end);
+  });
+}
+
+template <Isa>
+void LossWithGradient(const LossProblem& problem, int64_t clip, bool frames_done,
+                      Scratch& scratch) {
+  VisitStorage(problem.logits.type,
+               [&]<class Storage>() { BothPasses<Storage>(problem, clip, frames_done, scratch); });
+}
+
+template <Isa>
+void ScaleUnitGradient(const LossProblem& problem, int64_t clip) {
+  VisitStorage(problem.logits.type, [&]<class Storage>() { ScaleClip<Storage>(problem, clip); });
+}
+
 template void LossForwardFrames<kIsa>(const LossProblem&, int64_t, int64_t, int64_t);
 template void LossForward<kIsa>(const LossProblem&, int64_t, bool, Scratch&);
 template void LossBackwardFrames<kIsa>(const LossProblem&, int64_t, int64_t, int64_t);
 template void LossBackward<kIsa>(const LossProblem&, int64_t, bool, Scratch&);
+template void LossWithGradientFrames<kIsa>(const LossProblem&, int64_t, int64_t, int64_t);
+template void LossWithGradient<kIsa>(const LossProblem&, int64_t, bool, Scratch&);
+template void ScaleUnitGradient<kIsa>(const LossProblem&, int64_t);
 
 }  // namespace jax_ctc::cpu

@@ -1,7 +1,8 @@
 // One row's lattice, swept a chunk of frames at a time with vectors running along its pairs.
 //
-// The forward pass keeps only a checkpoint for each chunk. The backward pass holds occupancies: for
-// each chunk it redoes the forward steps near the states that are occupied, and then walks back.
+// The backward pass walks occupancies back through the shares of each forward step. The forward
+// pass keeps either those shares or only a checkpoint for each chunk, from which the backward pass
+// redoes the steps near the states that are occupied.
 #pragma once
 
 #include <numeric>
@@ -41,7 +42,7 @@ class RowLattice {
     }
     std::fill_n(states_, VectorCount(labels_), State{WideZero<V>(), WideZero<V>()});
     states_[0].blank.exponent[0] = 0;
-    if (problem.checkpoints) checkpoint_ = reinterpret_cast<char*>(problem.Checkpoints<Real>(row));
+    if (problem.checkpoints) checkpoints_ = reinterpret_cast<char*>(problem.Checkpoints<Real>(row));
     if (const DelayPenalty penalty = problem.Penalty<Real>(row); !penalty.IsZero()) {
       SetDelayFactors(penalty, scratch);
     }
@@ -49,18 +50,28 @@ class RowLattice {
 
   int64_t row() const { return row_; }
 
+  // Either of these replaces the problem's checkpoints, for a backward pass in the same task.
+  void KeepShares(Scratch& scratch) {
+    kept_shares_ = scratch.Take<Shares<V>>(ReachableVectors() * kChunkFrames);
+  }
+  void KeepCheckpoints(Scratch& scratch) {
+    checkpoints_ = scratch.Take<char>(ReachableVectors() * sizeof(State));
+  }
+
   void StartForward() {
-    if (checkpoint_) AdviseHugePages(checkpoint_, CheckpointBytes());
+    if (checkpoints_) AdviseHugePages(checkpoints_, ReachableVectors() * sizeof(State));
   }
 
   // Advances through the chunk that starts at frame `begin`, which the columns hold.
   void Forward(int64_t begin) {
     const Window window = Reachable(begin);
-    if (checkpoint_) {
-      memcpy(checkpoint_, states_ + window.begin, window.size() * sizeof(State));
-      checkpoint_ += window.size() * sizeof(State);
+    if (checkpoints_) memcpy(Checkpoint(), states_ + window.begin, window.size() * sizeof(State));
+    if (kept_shares_) {
+      Advance<true>(window, FramesFrom(begin), KeptShares());
+    } else {
+      Advance<false>(window, FramesFrom(begin), nullptr);
     }
-    Advance<false>(window, FramesFrom(begin), nullptr);
+    kept_vectors_ += window.size();
   }
 
   // After the last chunk. The first term is the last blank.
@@ -85,7 +96,7 @@ class RowLattice {
     occupancy_ = scratch.Take<Pair<V>>(VectorCount(labels_));
     std::fill_n(occupancy_, VectorCount(labels_), Pair<V>{});
     occupied_ = {Max<int64_t>(labels_ - 1, 0) / kWidth, VectorCount(labels_)};
-    checkpoint_ += CheckpointBytes();
+    kept_vectors_ = ReachableVectors();
   }
 
   // Adds `weight` times the chunk's occupancy to each column's total. Chunks come last to first.
@@ -93,13 +104,18 @@ class RowLattice {
     const Window stored = Reachable(begin);
     const Window window = {Max(stored.begin, occupied_.begin - kChunkFrames / kWidth),
                            Min(stored.end, occupied_.end)};
-    checkpoint_ -= stored.size() * sizeof(State);
-    memcpy(states_ + window.begin, checkpoint_ + (window.begin - stored.begin) * sizeof(State),
-           window.size() * sizeof(State));
+    const int64_t skipped = window.begin - stored.begin;
     const int frames = FramesFrom(begin);
-    Advance<true>(window, frames, space.shares);
+    kept_vectors_ -= stored.size();
+    if (!kept_shares_) {
+      memcpy(states_ + window.begin, Checkpoint() + skipped * sizeof(State),
+             window.size() * sizeof(State));
+      Advance<true>(window, frames, space.shares);
+    }
     if (begin + frames == frames_) OccupyFinalStates();
-    SweepBackward(window, frames, weight, space, totals);
+    const ChunkShares shares = kept_shares_ ? ChunkShares{KeptShares() + skipped, stored.size()}
+                                            : ChunkShares{space.shares, window.size()};
+    SweepBackward(window, frames, weight, shares, space.label_occupancy, totals);
     Trim(window);
   }
 
@@ -109,6 +125,12 @@ class RowLattice {
     int64_t begin;
     int64_t end;
     int64_t size() const { return Max<int64_t>(end - begin, 0); }
+  };
+
+  // The shares of a window's first vector in the first frame, and how far on the next frame's are.
+  struct ChunkShares {
+    const Shares<V>* first;
+    int64_t frame_stride;
   };
 
   // Vectors advanced together: enough to hide a step's latency, and few enough to stay in L1.
@@ -128,11 +150,16 @@ class RowLattice {
     return {band.first / kWidth, band.last / kWidth + 1};
   }
 
-  int64_t CheckpointBytes() const {
+  // In all chunks together.
+  int64_t ReachableVectors() const {
     int64_t vectors = 0;
     for (int64_t t = 0; t < frames_; t += kChunkFrames) vectors += Reachable(t).size();
-    return vectors * sizeof(State);
+    return vectors;
   }
+
+  // What is kept for the current chunk. Checkpoints may lie at any address.
+  char* Checkpoint() const { return checkpoints_ + kept_vectors_ * sizeof(State); }
+  Shares<V>* KeptShares() const { return kept_shares_ + kept_vectors_ * kChunkFrames; }
 
   // Turns the columns of one vector of labels into a vector for each frame.
   JAX_CTC_INLINE void GatherEmissions(int64_t vector, int frames, Wide<V>* by_frame) const {
@@ -180,8 +207,7 @@ class RowLattice {
         Wide<V> previous = edges[t];
         for (int j = 0; j < count; ++j) {
           const State state = states[j];
-          const Wide<V> left = {Straddle<kWidth - 1>(previous.mantissa, state.label.mantissa),
-                                Straddle<kWidth - 1>(previous.exponent, state.label.exponent)};
+          const Wide<V> left = LeftNeighbours(previous, state.label);
           previous = state.label;
           const Arrivals<V> arrivals = Arrive(state, left, may_skip[j] < 0, merge_repeated);
           State emitted = {blank, emissions[j][t]};
@@ -208,18 +234,17 @@ class RowLattice {
   }
 
   __attribute__((noinline)) void SweepBackward(Window window, int frames, Real weight,
-                                               const BackwardSpace& space, Column<Real>* totals) {
+                                               ChunkShares chunk, V* labels, Column<Real>* totals) {
     const int64_t count = window.size();
     Pair<V>* const occupancy = occupancy_ + window.begin;
     const Mask* const may_skip = may_skip_ + window.begin;
-    V* const labels = space.label_occupancy;
     V blanks[kChunkFrames];
     for (int t = kChunkFrames - 1; t >= frames; --t) {
       blanks[t] = V{};
       for (int64_t j = 0; j < count; ++j) labels[j * kChunkFrames + t] = V{};
     }
     for (int t = frames - 1; t >= 0; --t) {
-      const Shares<V>* const shares = space.shares + t * count;
+      const Shares<V>* const shares = chunk.first + t * chunk.frame_stride;
       V blank{}, from_right{};
       for (int64_t j = count - 1; j >= 0; --j) {
         const Pair<V> now = occupancy[j];
@@ -287,7 +312,9 @@ class RowLattice {
   Mask* may_skip_;
   State* states_;
   State* delay_factors_ = nullptr;  // Null without a delay penalty.
-  char* checkpoint_ = nullptr;      // Moves along with the chunks.
+  char* checkpoints_ = nullptr;
+  Shares<V>* kept_shares_ = nullptr;
+  int64_t kept_vectors_ = 0;  // Before the current chunk.
   Pair<V>* occupancy_ = nullptr;
   Window occupied_ = {};
 };

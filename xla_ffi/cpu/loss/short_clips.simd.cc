@@ -1,52 +1,55 @@
-#include "cpu/loss/clip_group.h"
+#include "cpu/loss/gradient_frames.h"
 #include "cpu/loss/loss.h"
-#include "cpu/simd/frames.h"
+#include "cpu/loss/short_lattices.h"
 
 namespace jax_ctc::cpu {
 namespace {
 
-template <class Storage, class Real = RealFor<Storage>>
-void Forward(const LossProblem& problem, int64_t first, int clips, Scratch& scratch) {
-  ClipGroup<Real> group(problem, first, scratch, [](int64_t) { return true; });
+// Normalises the clips' frames, starts their gradient if there is one, and reads them into the
+// lattices.
+template <class Storage, class Lattices, class Real = RealFor<Storage>>
+void ReadClips(const LossProblem& problem, int64_t first, int clips, Lattices& lattices) {
   // If each clip follows the last in memory, a vector of frames may run on into the next clip.
   Logits joined = problem.logits;
   const int64_t frames = joined.frames;
   const bool may_run_on = joined.clip_stride == frames * joined.frame_stride;
-  for (int64_t lane = 0, done = 0; lane < clips; ++lane) {  // `done` of this clip's frames.
-    const int64_t clip = first + lane,
-                  missing = Max<int64_t>(problem.logits.Length(clip) - done, 0);
-    if (may_run_on) joined.frames = (clips - lane) * frames;
+  for (int64_t i = 0, done = 0; i < clips; ++i) {  // `done` of this clip's frames.
+    const int64_t clip = first + i, missing = Max<int64_t>(problem.logits.Length(clip) - done, 0);
+    if (may_run_on) joined.frames = (clips - i) * frames;
     const int64_t end = Min(done + CeilDiv(missing, kLanes<Real>) * kLanes<Real>, joined.frames);
-    NormalizeFrames<Storage>(joined, clip, done, end, problem.Stats<Real>(clip));
+    if (problem.unit_gradient) {
+      StartGradient<Storage>(problem, joined, clip, done, end);
+    } else {
+      NormalizeFrames<Storage>(joined, clip, done, end, problem.Stats<Real>(clip));
+    }
     done = Max<int64_t>(end - frames, 0);
-    if (group.Has(lane)) group.template Read<Storage>(lane);
-  }
-  const Wide<Vector<Real>> likelihoods = group.template Advance<false>();
-  for (int lane = 0; lane < clips; ++lane) {
-    const int64_t row = first + lane;
-    problem.Loss<Real>(row) = kNan<Real>;
-    if (!group.Has(lane)) continue;
-    const double best_log_scores = SumAllBestLogScores(
-        problem.Stats<Real>(row), problem.logits.Length(row), problem.normalize);
-    problem.Loss<Real>(row) = RowLoss(GetLane(likelihoods, lane), best_log_scores,
-                                      problem.normalize, problem.Penalty<Real>(row));
+    if (lattices.Has(i)) lattices.Read(i);
   }
 }
 
-template <class Storage, class Real = RealFor<Storage>>
-void Backward(const LossProblem& problem, int64_t first, int clips, Scratch& scratch) {
-  ClipGroup<Real> group(problem, first, scratch,
-                        [&](int64_t row) { return WeighClip<Real>(problem, row).HasOccupancy(); });
-  Vector<Real> weights{};
-  for (int lane = 0; lane < clips; ++lane) {
-    LossBackwardFrames<kIsa>(problem, first + lane, 0, problem.logits.frames);
-    if (!group.Has(lane)) continue;
-    group.template Read<Storage>(lane);
-    weights[lane] = problem.RowWeight<Real>(first + lane);
+template <class Storage, LanesHold kLanesHold, class Real = RealFor<Storage>>
+void Run(const LossProblem& problem, int64_t first, int clips, Scratch& scratch) {
+  scratch.Reset();
+  ShortLattices<Storage, kLanesHold> lattices(problem, first, clips, scratch);
+  ReadClips<Storage>(problem, first, clips, lattices);
+  lattices.SweepForward(/*keeps_shares=*/problem.unit_gradient != nullptr);
+  for (int i = 0; i < clips; ++i) {
+    const int64_t row = first + i;
+    problem.Loss<Real>(row) = kNan<Real>;
+    if (!lattices.Has(i)) continue;
+    const double best_log_scores = SumAllBestLogScores(
+        problem.Stats<Real>(row), problem.logits.Length(row), problem.normalize);
+    problem.Loss<Real>(row) = RowLoss(lattices.Likelihood(i), best_log_scores, problem.normalize,
+                                      problem.Penalty<Real>(row));
   }
-  group.template Advance<true>();
-  group.SweepBackward(weights);
-  for (int lane = 0; lane < clips; ++lane) group.template Write<Storage>(lane);
+  if (!problem.unit_gradient) return;
+
+  lattices.SweepBackward(problem.Cotangent<Real>(first));
+  for (int i = 0; i < clips; ++i) {
+    const ClipWeights<Real> weights = WeighClip<Real>(problem, first + i);
+    FillFramesWithoutOccupancy(problem, first + i, weights);
+    if (weights.HasOccupancy()) lattices.SubtractOccupancy(i);
+  }
 }
 
 }  // namespace
@@ -55,10 +58,15 @@ template <Isa>
 void LossOfShortClips(const LossProblem& problem, int64_t begin, int64_t end, Scratch& scratch) {
   VisitStorage(problem.logits.type, [&]<class Storage>() {
     constexpr int kWidth = kLanes<RealFor<Storage>>;
-    for (int64_t first = begin; first < end; first += kWidth) {
-      scratch.Reset();
-      const auto pass = problem.cotangents ? Backward<Storage> : Forward<Storage>;
-      pass(problem, first, Min<int64_t>(kWidth, end - first), scratch);
+    while (begin < end) {
+      // With under half of the lanes in use, clips are quicker one at a time.
+      const int clips = Min<int64_t>(kWidth, end - begin);
+      if (2 * clips >= kWidth && clips > 1) {
+        Run<Storage, LanesHold::kClips>(problem, begin, clips, scratch);
+        begin += clips;
+      } else {
+        Run<Storage, LanesHold::kPairs>(problem, begin++, 1, scratch);
+      }
     }
   });
 }

@@ -50,6 +50,36 @@ class FrameGroup {
   const Storage* frames_[kWidth];
 };
 
+// The reverse of FrameGroup::ReadAllClasses, for the first `count` lanes. `value(c)` is class c,
+// and `out` is the first of the frames, which lie as those of `logits` do.
+template <class Storage, class Value>
+JAX_CTC_INLINE void WriteAllClasses(const Logits& logits, int count, Storage* out, Value value) {
+  using V = VectorFor<Storage>;
+  constexpr int kWidth = kLanesOf<V>;
+  const int64_t classes = logits.classes, stride = logits.frame_stride;
+  if (classes < kWidth) {
+    for (int64_t c = 0; c < classes; ++c) {
+      const V lanes = value(c);
+      for (int t = 0; t < count; ++t) out[t * stride + c] = Narrow<Storage>(lanes[t]);
+    }
+    return;
+  }
+  for (int64_t next = 0; next < classes; next += kWidth) {
+    const int64_t c = Min(next, classes - kWidth);
+    V tile[kWidth];
+    for (int i = 0; i < kWidth; ++i) tile[i] = value(c + i);
+    Transpose(tile);
+    for (int t = 0; t < kWidth; ++t) {
+      if (t < count) StoreNarrowed(out + t * stride + c, tile[t]);
+    }
+  }
+}
+
+// For a normaliser whose exponentials are of no further use.
+struct KeepNothing {
+  JAX_CTC_INLINE void operator()(auto...) const {}
+};
+
 // A group of frames so short that reducing across each one's lanes would be most of the work.
 template <class Storage, class Real = RealFor<Storage>>
 class ShortFrames {
@@ -74,14 +104,20 @@ class ShortFrames {
     peak_ = Max(even, odd);
   }
 
-  JAX_CTC_INLINE FrameStats<V> Stats() const {
+  // Also calls `keep(c, exp(logit - peak))` for each class.
+  template <class Keep = KeepNothing>
+  JAX_CTC_INLINE FrameStats<V> Stats(Keep keep = {}) const {
     constexpr int kRun = 16;  // Short runs keep the rounding errors small.
     SplitSum<V> total;
     for (int begin = 0; begin < classes_; begin += kRun) {
       SplitSum<V> run;
       const int end = Min(begin + kRun, classes_);
 #pragma GCC unroll 4
-      for (int c = begin; c < end; ++c) run.Add(Exp(logits_[c] - peak_));
+      for (int c = begin; c < end; ++c) {
+        const V term = Exp(logits_[c] - peak_);
+        keep(c, term);
+        run.Add(term);
+      }
       total.Add(run);
     }
     return {peak_, total.LessOne()};

@@ -23,6 +23,14 @@ JAX_CTC_INLINE void TakeEmissions(int64_t count, Wide<V>* emissions, Logarithm l
   }
 }
 
+// The value to the left of each lane of `vector`, which follows `before`.
+template <class V>
+JAX_CTC_INLINE Wide<V> LeftNeighbours(Wide<V> before, Wide<V> vector) {
+  constexpr int kLast = kLanesOf<V> - 1;
+  return {Straddle<kLast>(before.mantissa, vector.mantissa),
+          Straddle<kLast>(before.exponent, vector.exponent)};
+}
+
 template <class V>
 JAX_CTC_INLINE Wide<RealOf<V>> GetLane(const Wide<V>& vector, int lane) {
   return {vector.mantissa[lane], vector.exponent[lane]};
