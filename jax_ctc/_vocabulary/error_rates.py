@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
+from typing import Any, Protocol
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -27,29 +27,25 @@ _CHARACTER = re.compile(r"<unk>|\[unk]|.", re.IGNORECASE)
 _SPACE_WITHIN_SPACED = re.compile(f"[^{UNSPACED}] [^{UNSPACED}]")
 
 
-class _Side(NamedTuple):
-    """The hypotheses or the references. `labels` is None if they were given as text."""
-
-    texts: list[str]
-    labels: np.ndarray | None
+_Side = list[str] | np.ndarray  # The hypotheses or the references: texts, or `[B, U]` labels.
 
 
 def word_error_rate(hypotheses: Transcripts, references: Transcripts, rules: WordRules) -> float:
     heard, said = _read_sides(hypotheses, references, rules)
-    if heard.labels is None and said.labels is None:
-        return _error_rate(list(map(str.split, heard.texts)), list(map(str.split, said.texts)))
-    if heard.labels is not None and said.labels is not None:
-        return _error_rate(rules.words_of_labels(heard.labels), rules.words_of_labels(said.labels))
+    if isinstance(heard, list) and isinstance(said, list):
+        return _error_rate(list(map(str.split, heard)), list(map(str.split, said)))
+    if isinstance(heard, np.ndarray) and isinstance(said, np.ndarray):
+        return _error_rate(rules.words_of_labels(heard), rules.words_of_labels(said))
+
+    heard, said = _texts_to_compare(heard, rules), _texts_to_compare(said, rules)
     # Without a delimiter, labels show a word boundary only where the script changes.
-    if rules.layout == "unspaced" and any(
-        map(_SPACE_WITHIN_SPACED.search, heard.texts + said.texts)
-    ):
+    if rules.layout == "unspaced" and any(map(_SPACE_WITHIN_SPACED.search, heard + said)):
         raise ValueError(
             "The strings have spaces between words, but this vocabulary has no `word_delimiter`, "
             "so its labels cannot be split into the same words. Pass strings on both sides, or "
             "use `character_error_rate`."
         )
-    pairs = list(map(rules.words_of_texts, heard.texts, said.texts))
+    pairs = list(map(rules.words_of_texts, heard, said))
     return _error_rate([words for words, _ in pairs], [words for _, words in pairs])
 
 
@@ -57,13 +53,14 @@ def character_error_rate(
     hypotheses: Transcripts, references: Transcripts, rules: WordRules
 ) -> float:
     heard, said = _read_sides(hypotheses, references, rules)
-    has_labels = heard.labels is not None or said.labels is not None
-    ignores_spaces = has_labels and rules.layout == "unspaced"
+    has_labels = isinstance(heard, np.ndarray) or isinstance(said, np.ndarray)
+    space = "" if has_labels and rules.layout == "unspaced" else " "
 
-    def split(text: str) -> list[str]:
-        return _CHARACTER.findall(text.replace(" ", "") if ignores_spaces else text)
+    def characters(side: _Side) -> list[list[str]]:
+        texts = _texts_to_compare(side, rules) if has_labels else side
+        return [_CHARACTER.findall(space.join(text.split())) for text in texts]
 
-    return _error_rate(list(map(split, heard.texts)), list(map(split, said.texts)))
+    return _error_rate(characters(heard), characters(said))
 
 
 def mixed_error_rate(hypotheses: Sequence[str], references: Sequence[str]) -> float:
@@ -76,7 +73,7 @@ def mixed_error_rate(hypotheses: Sequence[str], references: Sequence[str]) -> fl
 
 def reference_texts(references: Transcripts, rules: WordRules) -> list[str]:
     """Each row's text, to compare with what a decoder writes."""
-    return list(map(rules.to_compare, _read_side(references, rules).texts))
+    return _texts_to_compare(_read_side(references, rules), rules)
 
 
 def in_row_order(texts: Any) -> Any:
@@ -91,21 +88,16 @@ def in_row_order(texts: Any) -> Any:
 def _read_sides(
     hypotheses: Transcripts, references: Transcripts, rules: WordRules
 ) -> tuple[_Side, _Side]:
-    """Reads both sides, and normalises their spaces.
-
-    If either side is labels, strings are normalised as `encode` would normalise them.
-    """
     is_one_row = _is_text(references) or getattr(references, "ndim", None) == 1
     heard = _read_side(hypotheses, rules, batch_rank=0 if is_one_row else 1)
     said = _read_side(references, rules)
-    _check_counts(heard.texts, said.texts)
+    _check_counts(heard, said)
+    return heard, said
 
-    def spaced(side: _Side) -> _Side:
-        if heard.labels is None and said.labels is None:
-            return side._replace(texts=[" ".join(text.split()) for text in side.texts])
-        return side._replace(texts=list(map(rules.to_compare, side.texts)))
 
-    return spaced(heard), spaced(said)
+def _texts_to_compare(side: _Side, rules: WordRules) -> list[str]:
+    """A side's texts, normalised as `encode` would, so that they compare fairly with labels."""
+    return list(map(rules.to_compare, side if isinstance(side, list) else rules.texts(side)))
 
 
 def _is_text(source: Any) -> bool:
@@ -118,7 +110,7 @@ def _read_side(source: Any, rules: WordRules, batch_rank: int = 1) -> _Side:
     elif isinstance(source, Iterator):
         source = list(source)
     if np.iterable(in_row_order(source)) and all(map(_is_text, source)):
-        return _Side([composed(getattr(row, "text", row)) for row in source], None)
+        return [composed(getattr(row, "text", row)) for row in source]
 
     labels: Any = label_rows.checked(source, rules.tokens, rules.blank)
     if isinstance(source, Hypotheses):
@@ -132,11 +124,10 @@ def _read_side(source: Any, rules: WordRules, batch_rank: int = 1) -> _Side:
             "Error rates take one transcript per row. If each row has several hypotheses, "
             "pass the best: `hypotheses.labels[:, 0]`."
         )
-    labels = np.atleast_2d(labels)
-    return _Side(rules.texts(labels), labels)
+    return np.atleast_2d(labels)
 
 
-def _check_counts(hypotheses: Sequence[str], references: Sequence[str]) -> None:
+def _check_counts(hypotheses: Sized, references: Sized) -> None:
     if len(hypotheses) != len(references):
         raise ValueError(f"Got {len(hypotheses)} hypotheses for {len(references)} references.")
 

@@ -49,6 +49,15 @@ class TimedLabels(NamedTuple):
     confidences: np.ndarray
 
 
+class _FoundWords(NamedTuple):
+    """The written words of some rows of labels. Segments are as in `WordTable`."""
+
+    texts: list[str]  # Of every word, row after row.
+    tokens: np.ndarray  # For each segment that has text, the flat index of its label.
+    firsts: np.ndarray  # For each word, the index in `tokens` of its first segment.
+    starts_word: np.ndarray  # For each segment of each row, whether a word starts at it.
+
+
 class WordRules:
     """Turns text into labels, and labels into text and words. `word_rules` gives a vocabulary's.
 
@@ -94,29 +103,36 @@ class WordRules:
 
     def timed_words(self, rows: TimedLabels, seconds_per_frame: float | None) -> list[list[Word]]:
         """The written words of each row, with the leading axes flattened."""
-        table, unit = self.word_table, seconds_per_frame or 1
-        segments = table.segments_of(rows.labels)
-        has_text, is_first = table.edges.has_text[segments], table.word_starts(segments)
-        (places,), (firsts,) = has_text.ravel().nonzero(), is_first[has_text].nonzero()
-        tokens = places // table.segments_per_class
-        starts, ends = rows.starts.take(tokens), rows.ends.take(tokens)
+        found, unit = self._find_words(rows.labels), seconds_per_frame or 1
+        starts, ends = rows.starts.take(found.tokens), rows.ends.take(found.tokens)
         frames = (ends - starts).astype(np.float64)
-        totals = np.add.reduceat(frames * rows.confidences.take(tokens), firsts)
-        means = totals / np.add.reduceat(frames, firsts)
-        texts = table.texts[segments.take(places)].tolist()
-        bounds = itertools.pairwise([*firsts.tolist(), len(texts)])
+        totals = np.add.reduceat(frames * rows.confidences.take(found.tokens), found.firsts)
+        means = totals / np.add.reduceat(frames, found.firsts)
+
+        bounds = itertools.pairwise([*found.firsts.tolist(), len(frames)])
         starts, ends = starts.tolist(), ends.tolist()
         words = [
-            Word(joined(texts[first:last]), starts[first] * unit, ends[last - 1] * unit, mean)
-            for (first, last), mean in zip(bounds, means.tolist(), strict=True)
+            Word(text, starts[first] * unit, ends[last - 1] * unit, mean)
+            for text, (first, last), mean in zip(found.texts, bounds, means.tolist(), strict=True)
         ]
-        return _cut_into_rows(words, is_first)
+        return _cut_into_rows(words, found.starts_word)
 
     def words_of_labels(self, rows: np.ndarray) -> list[list[str]]:
         """The texts of `timed_words`, for labels that have no times."""
-        ones = np.ones_like(rows)
-        timed = self.timed_words(TimedLabels(rows, np.zeros_like(rows), ones, ones), None)
-        return [[word.text for word in words] for words in timed]
+        found = self._find_words(rows)
+        return _cut_into_rows(found.texts, found.starts_word)
+
+    def _find_words(self, rows: np.ndarray) -> _FoundWords:
+        table = self.word_table
+        segments = table.segments_of(rows)
+        has_text, starts_word = table.edges.has_text[segments], table.word_starts(segments)
+        places, firsts = np.flatnonzero(has_text), np.flatnonzero(starts_word[has_text])
+
+        # Joining all the text at once, and then splitting it, is much faster than word by word.
+        texts = table.texts[segments.take(places)]
+        texts[firsts[1:]] = BOUNDARY + texts[firsts[1:]]
+        words = joined(texts.tolist()).split(BOUNDARY) if firsts.size else []
+        return _FoundWords(words, places // table.segments_per_class, firsts, starts_word)
 
     # From text to words.
 
