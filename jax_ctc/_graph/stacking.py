@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -63,13 +64,20 @@ def _fixed_shapes(needed: dict[str, tuple[int, ...]], max_arcs: int) -> dict[str
     }
 
 
+def _is_concrete_and_unsharded(array: Any) -> bool:
+    return isinstance(array, jax.Array) and _checks.is_concrete(array) and len(array.devices()) == 1
+
+
 def _padded(arrays: Sequence[Any], shape: tuple[int, ...], padding: Any) -> Any:
-    if all(isinstance(array, np.ndarray) for array in arrays):
+    # NumPy pads JAX's arrays too where it can, since `jnp.pad` compiles for each size of graph.
+    on_devices = [array for array in arrays if not isinstance(array, np.ndarray)]
+    if all(map(_is_concrete_and_unsharded, on_devices)):
+        arrays = [np.asarray(array) for array in arrays]
         stacked: Any = np.full((len(arrays), *shape), padding, np.result_type(*arrays))
         for row, array in enumerate(arrays):
             corner = tuple(slice(size) for size in array.shape)
             stacked[(row, *corner)] = array
-        return stacked
+        return jax.device_put(stacked) if on_devices else stacked
 
     def pad(array: Any) -> Any:
         widths = [(0, size - own) for size, own in zip(shape, array.shape, strict=True)]
