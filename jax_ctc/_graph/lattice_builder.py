@@ -19,6 +19,7 @@ from jax_ctc._plain.graph import EMPTY, MOST_LINKS
 
 NONE = -1  # No arc, node, state or label.
 NODE_FIELDS, LINK_FIELDS = 3, 2
+_MANY_LABELS = 64
 
 _flatten = itertools.chain.from_iterable
 Link = tuple[int, int]  # A source node, and the arc whose weight it carries.
@@ -35,19 +36,40 @@ def lattice_of_arcs(arcs: Sequence[tuple[int, int, int]]) -> tuple[np.ndarray, n
             leaving[source].append(arc)
 
     source_of, target_of, label_of = zip(*arcs, strict=True) if arcs else ((), (), ())
+    empty_arcs_into = _empty_arcs_in_order(arcs)
+
+    # The labels that can come next from each state that an empty arc enters or leaves.
+    upcoming = {state: {label_of[x] for x in leaving.get(state, ())} for state in empty_arcs_into}
+    for state, incoming in reversed(empty_arcs_into.items()):
+        for arc in incoming:
+            upcoming[source_of[arc]] |= upcoming[state]
     lattice = _Lattice()
     held: defaultdict[int, Held] = defaultdict(list)
-    node_of = {}
+    node_of, blank_of = {}, {}
     start = lattice.add(NONE, 0)
     for state in sorted(arriving.keys() | {0}):  # Neighbouring states stay neighbours.
         for label, arc in arriving[state].items():
             node_of[state, label] = lattice.add(arc, state)
             held[state].append((node_of[state, label], label))
-        blank = lattice.add(NONE, state) if state else start
+        blank_of[state] = lattice.add(NONE, state) if state else start
+
+    # Junctions come after all the emitting nodes, so that the kernels find them together.
+    for state, blank in blank_of.items():
+        if len(held[state]) > MOST_LINKS:
+            next_labels = upcoming.get(state) or {label_of[x] for x in leaving.get(state, ())}
+            held[state] = lattice.merge_all_but(held[state], next_labels)
         lattice.links[blank] = [(node, NONE) for node, _ in held[state]]
         held[state].append((blank, NONE))
 
-    _cross_empty_arcs(lattice, arcs, source_of, label_of, leaving, held)
+    # Empty arcs lead to junctions. A path may not repeat its last label without a blank, so there
+    # is a junction for each last label that could also come next, and one for all other paths.
+    for state, incoming in empty_arcs_into.items():
+        by_label: defaultdict[int, list[Link]] = defaultdict(list)
+        for arc in incoming:
+            for node, last in held[source_of[arc]]:
+                by_label[last if last in upcoming[state] else NONE].append((node, arc))
+        held[state] += [(lattice.junction(links, state), last) for last, links in by_label.items()]
+
     for state, outgoing in leaving.items():
         labels = [label_of[arc] for arc in outgoing]
         for arc, sources in zip(outgoing, lattice.may_precede(held[state], labels), strict=True):
@@ -57,24 +79,14 @@ def lattice_of_arcs(arcs: Sequence[tuple[int, int, int]]) -> tuple[np.ndarray, n
     return lattice.arrays()
 
 
-def _cross_empty_arcs(
-    lattice: "_Lattice",
-    arcs: Sequence[tuple[int, int, int]],
-    source_of: Sequence[int],
-    label_of: Sequence[int],
-    leaving: dict[int, list[int]],
-    held: defaultdict[int, Held],
-) -> None:
-    """Gives each state junctions for the paths that reach it by empty arcs.
-
-    A path may not repeat its last label without a blank. So paths get a separate junction for each
-    last label that could also come next, and all other paths share one.
-    """
+def _empty_arcs_in_order(arcs: Sequence[tuple[int, int, int]]) -> dict[int, list[int]]:
+    """The empty arcs into each state that one enters or leaves, in topological order."""
     into: defaultdict[int, list[int]] = defaultdict(list)
-    for arc, (_, target, label) in enumerate(arcs):
+    before: defaultdict[int, list[int]] = defaultdict(list)
+    for arc, (source, target, label) in enumerate(arcs):
         if label == EMPTY:
             into[target].append(arc)
-    before = {state: [source_of[arc] for arc in incoming] for state, incoming in into.items()}
+            before[target].append(source)
     try:
         order = list(graphlib.TopologicalSorter(before).static_order())
     except graphlib.CycleError as error:
@@ -84,17 +96,7 @@ def _cross_empty_arcs(
             "cycle of empty arcs, which would give one label sequence infinitely many paths. "
             "Merge the states of that cycle."
         ) from None
-
-    upcoming = {state: {label_of[arc] for arc in leaving.get(state, ())} for state in order}
-    for state in reversed(order):
-        for source in before.get(state, ()):
-            upcoming[source] |= upcoming[state]
-    for state in order:
-        by_label: defaultdict[int, list[Link]] = defaultdict(list)
-        for arc in into[state]:
-            for node, last in held[source_of[arc]]:
-                by_label[last if last in upcoming[state] else NONE].append((node, arc))
-        held[state] += [(lattice.junction(links, state), last) for last, links in by_label.items()]
+    return {state: into[state] for state in order}
 
 
 class _Lattice:
@@ -115,9 +117,21 @@ class _Lattice:
         self.links[node] = links
         return node
 
+    def merge_all_but(self, held: Held, labels: set[int]) -> Held:
+        """Merges the nodes whose labels are not among `labels`, if there are many of them.
+
+        Whatever follows treats those nodes alike, so it can share one tree of junctions.
+        """
+        others = [node for node, last in held if last not in labels]
+        if len(others) <= MOST_LINKS:
+            return held
+        return [(node, last) for node, last in held if last in labels] + [(self._sum(others), NONE)]
+
     def may_precede(self, held: Held, labels: list[int]) -> list[list[int]]:
         """For each label, a few nodes that cover the held paths which do not end in that label."""
-        if len(held) <= MOST_LINKS:
+        # Each label needs a link from each node that is returned. With many labels, a junction
+        # saves far more links than it costs.
+        if len(held) <= (MOST_LINKS if len(labels) < _MANY_LABELS else 2):
             return [[node for node, last in held if last != label] for label in labels]
         wanted = set(labels)
         by_label = defaultdict(list)

@@ -3,6 +3,9 @@
 // Links whose sources lie at the same distance from their nodes form a diagonal of the graph's
 // matrix, and one unaligned load brings all their values. Chains, tries and pieces of words put
 // many links on each. At worst every link has its own, and costs what it would in scalar code.
+//
+// Where one state has many arcs, neighbouring nodes have the same sources instead. Their links can
+// be grouped by source, and then one value serves all the lanes.
 #pragma once
 
 #include <span>
@@ -14,24 +17,27 @@
 namespace jax_ctc::cpu {
 inline namespace JAX_CTC_ISA {
 
+enum class Grouping { kByDistance, kBySource };
+
 template <int kWidth>
 class BlockLinks {
  public:
   static constexpr int32_t kNoLink = INT32_MIN;
 
   struct Diagonal {
-    int32_t offset;        // From a node to its source.
+    int32_t offset;        // From each node to its source. With kBySource, from the first node.
     int32_t arcs[kWidth];  // Whose weight each lane's link carries, or kNoLink.
   };
 
   // Junctions are left out.
   template <class Real>
-  BlockLinks(const Graph<Real>& graph, int64_t block) {
+  BlockLinks(const Graph<Real>& graph, int64_t block, Grouping grouping = Grouping::kByDistance) {
     for (int lane = 0; lane < Min<int64_t>(kWidth, graph.size - block * kWidth); ++lane) {
       const int32_t node = block * kWidth + lane;
       if (graph.nodes[node].IsJunction()) continue;
+      const int32_t origin = grouping == Grouping::kByDistance ? node : node - lane;
       for (const GraphLink link : std::span(graph.LinksInto(node), graph.width)) {
-        if (link.Exists()) WithRoom(link.source - node, lane).arcs[lane] = Max(link.arc, -1);
+        if (link.Exists()) WithRoom(link.source - origin, lane).arcs[lane] = Max(link.arc, -1);
       }
     }
   }

@@ -6,6 +6,7 @@
 // much more, so in a large graph a narrow beam first finds some path, whose score is low enough.
 #include "cpu/graph/graph.h"
 #include "cpu/graph/live_nodes.h"
+#include "cpu/graph/trim.h"
 
 namespace jax_ctc::cpu {
 namespace {
@@ -39,10 +40,11 @@ class Search {
  public:
   using Moves = typename LiveNodes<Real>::Moves;
 
-  Search(const GraphDecodeProblem& problem, int64_t clip, GraphSummary summary, Scratch& scratch)
+  Search(const GraphDecodeProblem& problem, int64_t clip, const Graph<Real>& graph,
+         GraphSummary summary, Scratch& scratch)
       : problem_(problem),
         clip_(clip),
-        graph_(problem.graphs.Of<Real>(clip)),
+        graph_(graph),
         summary_(summary),
         length_(problem.logits.Length(clip)),
         junctions_(graph_.size - summary.first_junction),
@@ -158,13 +160,13 @@ class Search {
 template <class Real>
 __attribute__((noinline)) double Decode(const GraphDecodeProblem& problem, int64_t clip,
                                         Scratch& scratch) {
-  const GraphSummary summary = Survey(problem.graphs.Of<Real>(clip), problem.logits, clip);
+  const auto [graph, summary] = SurveyAndTrim<Real>(problem.graphs, problem.logits, clip);
   const double best_log_scores = SumAllBestLogScores(
       problem.Stats<Real>(clip), problem.logits.Length(clip), problem.normalize);
   if (!summary.is_valid || IsNan(best_log_scores) || !problem.HasValidBeam(clip)) {
     return kNan<double>;
   }
-  Search<Real> search(problem, clip, summary, scratch);
+  Search<Real> search(problem, clip, graph, summary, scratch);
   const BestWay best = search.Run();
   const double score = PathScore(best.score, best_log_scores);
   if (IsFinite(score)) search.Trace(best.source);

@@ -1,5 +1,6 @@
 #include "cpu/graph/graph.h"
 #include "cpu/graph/graph_lattice.h"
+#include "cpu/graph/trim.h"
 #include "cpu/loss/loss.h"
 
 namespace jax_ctc::cpu {
@@ -7,10 +8,9 @@ namespace {
 
 template <class Real>
 Real Forward(const GraphLossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch) {
-  const Graph<Real> graph = problem.graphs.Of<Real>(clip);
-  const GraphSummary summary = Survey(graph, problem.logits, clip);
+  const auto [graph, summary] = SurveyAndTrim<Real>(problem.graphs, problem.logits, clip);
   if (!summary.is_valid) return kNan<Real>;
-  NodeColumns<Real> columns(problem, clip, summary.has_wildcards, scratch);
+  NodeColumns<Real> columns(problem, clip, graph, summary.has_wildcards, scratch);
   GraphLattice<Real> lattice(graph, summary.first_junction, scratch);
   lattice.Start();
 
@@ -33,8 +33,7 @@ Real Forward(const GraphLossProblem& problem, int64_t clip, bool frames_done, Sc
 
 template <class Real>
 void Backward(const GraphLossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch) {
-  const Graph<Real> graph = problem.graphs.Of<Real>(clip);
-  const GraphSummary summary = Survey(graph, problem.logits, clip);
+  const auto [graph, summary] = SurveyAndTrim<Real>(problem.graphs, problem.logits, clip);
   const ClipWeights<Real> weights = WeighClip<Real>(problem, clip);
   const bool has_occupancy = weights.HasOccupancy() && summary.is_valid;
   const int64_t length = has_occupancy ? problem.logits.Length(clip) : 0;
@@ -46,7 +45,7 @@ void Backward(const GraphLossProblem& problem, int64_t clip, bool frames_done, S
   }
 
   const Real weight = problem.RowWeight<Real>(clip);
-  NodeColumns<Real> columns(problem, clip, summary.has_wildcards, scratch);
+  NodeColumns<Real> columns(problem, clip, graph, summary.has_wildcards, scratch);
   GraphLattice<Real> lattice(graph, summary.first_junction, scratch);
   double* const by_weight = scratch.Take<double>(gradients.size());
   std::fill_n(by_weight, gradients.size(), 0);

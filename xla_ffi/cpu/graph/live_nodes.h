@@ -7,6 +7,7 @@
 
 #include "core/graph_decode.h"
 #include "cpu/graph/diagonals.h"
+#include "cpu/graph/junctions.h"
 
 namespace jax_ctc::cpu {
 inline namespace JAX_CTC_ISA {
@@ -34,6 +35,7 @@ class LiveNodes {
         blocks_(CeilDiv(graph.size, kWidth)),
         blank_(logits.blank),
         classes_(logits.classes),
+        junctions_(graph, first_junction, scratch),
         scores_(TakeNodeValues(scratch, blocks_, kDead)),
         arrived_(scratch.Take<V>(blocks_)),
         is_wanted_(scratch.Take<uint8_t>(blocks_)),
@@ -61,12 +63,10 @@ class LiveNodes {
   // Comes before each Step, and after the last. Writes a move for each node from the first
   // junction.
   void FillJunctions(double floor, uint8_t* moves) {
-    for (int64_t node = first_junction_; node < graph_.size; ++node) {
-      if (!graph_.nodes[node].IsJunction()) continue;
-      const BestWay best = BestArrival(graph_, node, scores_);
-      scores_[node] = best.score;
-      moves[node - first_junction_] = best.move;
-      if (best.score >= floor) Wake(node / kWidth);
+    junctions_.Fill(scores_, moves);
+    for (int64_t block = first_junction_ / kWidth; block < blocks_; ++block) {
+      if (Followers(block).empty()) continue;
+      if (LargestLane(Load<V>(scores_ + block * kWidth)) >= floor) WakeFollowers(block);
     }
   }
 
@@ -100,7 +100,10 @@ class LiveNodes {
     const int32_t block = node / kWidth;
     const int move =
         std::ranges::lower_bound(moves, block, {}, &Moves::block)->by_lane[node % kWidth];
-    return move == 0 ? node : node + prepared_[block]->diagonals[move - 1].offset;
+    if (move == 0) return node;
+    const Block& links = *prepared_[block];
+    const int32_t origin = links.grouping == Grouping::kByDistance ? node : block * kWidth;
+    return origin + links.diagonals[move - 1].offset;
   }
 
  private:
@@ -111,9 +114,11 @@ class LiveNodes {
   struct Block {
     std::span<Diagonal> diagonals;
     int32_t classes[kWidth];
+    Grouping grouping;
   };
 
-  // For each block, the other blocks that its nodes link to.
+  // For each block, the blocks of the emitting nodes that it links to. A live emitting node wakes
+  // its own block anyway, so a block lists itself only for a link from a junction.
   void FindFollowers(Scratch& scratch) {
     int32_t* const last_follower = scratch.Take<int32_t>(blocks_);
     const auto for_each_pair = [&](auto visit) {
@@ -122,7 +127,7 @@ class LiveNodes {
         if (graph_.nodes[node].IsJunction()) continue;
         for (const GraphLink link : std::span(graph_.LinksInto(node), graph_.width)) {
           const int32_t from = link.source / kWidth, to = node / kWidth;
-          if (!link.Exists() || from == to) continue;
+          if (!link.Exists() || (from == to && !graph_.nodes[link.source].IsJunction())) continue;
           if (std::exchange(last_follower[from], to) != to) visit(from, to);
         }
       }
@@ -135,13 +140,18 @@ class LiveNodes {
     for_each_pair([&](int32_t from, int32_t to) { followers_[--first_follower_[from]] = to; });
   }
 
-  JAX_CTC_INLINE void Wake(int64_t block) const {
+  JAX_CTC_INLINE std::span<const int32_t> Followers(int64_t block) const {
+    return {followers_ + first_follower_[block], followers_ + first_follower_[block + 1]};
+  }
+
+  JAX_CTC_INLINE void WakeFollowers(int64_t block) const {
     uint8_t* const is_wanted = is_wanted_;
-    is_wanted[block] = 1;
-    for (const int32_t follower :
-         std::span(followers_ + first_follower_[block], followers_ + first_follower_[block + 1])) {
-      is_wanted[follower] = 1;
-    }
+    for (const int32_t follower : Followers(block)) is_wanted[follower] = 1;
+  }
+
+  JAX_CTC_INLINE void Wake(int64_t block) const {
+    is_wanted_[block] = 1;
+    WakeFollowers(block);
   }
 
   // A large graph's search waits on memory, so diagonals without weights share their vectors.
@@ -157,7 +167,15 @@ class LiveNodes {
   // On first use, since a search may never reach most of a large graph.
   __attribute__((noinline)) void Prepare(int64_t index) {
     Block& block = *(prepared_[index] = free_block_++);
-    const Links grouped(graph_, index);
+    Links grouped(graph_, index);
+    block.grouping = Grouping::kByDistance;
+    if (grouped.diagonals().size() >= kWidth) {  // A source that all lanes share takes this many.
+      const Links by_source(graph_, index, Grouping::kBySource);
+      if (by_source.diagonals().size() < grouped.diagonals().size()) {
+        grouped = by_source;
+        block.grouping = Grouping::kBySource;
+      }
+    }
     block.diagonals = {free_diagonal_, grouped.diagonals().size()};
     for (const auto& links : grouped.diagonals()) {
       *free_diagonal_++ = {Keep(OnGrid(Links::template Weights<V>(graph_, links))), links.offset};
@@ -178,7 +196,9 @@ class LiveNodes {
     V best = Load<V>(scores);
     IntOf<V> best_move{}, move{};
     for (const Diagonal& diagonal : block.diagonals) {
-      const V score = Load<V>(scores + diagonal.offset) + *diagonal.weights;
+      const double* const source = scores + diagonal.offset;
+      const V values = block.grouping == Grouping::kBySource ? Splat<V>(*source) : Load<V>(source);
+      const V score = values + *diagonal.weights;
       move += 1;
       best_move = score > best ? move : best_move;
       best = Max(score, best);
@@ -193,6 +213,7 @@ class LiveNodes {
   const Graph<Real> graph_;
   const int64_t first_junction_, blocks_;
   const int32_t blank_, classes_;
+  const Junctions junctions_;
   double* const scores_;
   V* const arrived_;  // For the blocks of one Step.
   uint8_t* const is_wanted_;

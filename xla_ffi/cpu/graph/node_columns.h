@@ -14,12 +14,12 @@ class NodeColumns {
   static constexpr int kWidth = kLanes<Real>;
   static constexpr int kBlocks = Column<Real>::kBlocks;
 
-  NodeColumns(const GraphLossProblem& problem, int64_t clip, bool has_wildcards, Scratch& scratch)
+  NodeColumns(const GraphLossProblem& problem, int64_t clip, const Graph<Real>& graph,
+              bool has_wildcards, Scratch& scratch)
       : problem_(problem),
         clip_(clip),
         has_wildcards_(has_wildcards),
         columns_(problem.logits, problem.logits.classes, scratch) {
-    const Graph<Real> graph = problem.graphs.Of<Real>(clip);
     const Logits& logits = problem.logits;
     for (int32_t id = 0; has_wildcards && id < logits.classes; ++id) columns_.Include(&id, 1);
     for (const int32_t label : std::span(graph.labels, graph.arcs)) {
