@@ -9,6 +9,7 @@ import struct
 
 import numpy as np
 import pytest
+from kenlm_answers import kenlm_scores
 from kenlm_binaries import FOLDER, RECIPES, WORDS
 
 from jax_ctc import NgramModel, Vocabulary
@@ -75,12 +76,11 @@ def test_a_binary_gives_the_table_of_its_arpa_file(kind, data_folder):
 @pytest.mark.parametrize("kind", ["trie-q8", "trie-a22-q8", "trie-no-words"])
 def test_quantized_binaries_beside_kenlm(kind, data_folder, speech):
     path = data_folder / "kenlm_binaries" / f"speech.{kind}.bin"
-    peer = pytest.importorskip("kenlm").Model(str(path))
     words = (data_folder / "speech.arpa").read_text().split()
     lm = NgramModel.from_file(path, Vocabulary(speech["vocabulary"].tolist()), words=words)
     sentences = speech["transcripts"].tolist()
     found = np.asarray(lm.score(lm.vocabulary.encode(sentences))) / math.log(10)
-    np.testing.assert_allclose(found, list(map(peer.score, sentences)), 2e-6)
+    np.testing.assert_allclose(found, kenlm_scores(path, sentences), 2e-6)
 
 
 def test_a_trie_is_read_in_parts(load, monkeypatch):

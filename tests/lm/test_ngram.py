@@ -5,6 +5,7 @@ import functools
 import gzip
 import lzma
 import math
+import random
 import re
 import unicodedata
 
@@ -15,6 +16,7 @@ import pytest
 from beam_oracle import arpa_text, random_ngrams, sentence_score
 from hypothesis import given
 from hypothesis import strategies as st
+from kenlm_answers import kenlm_scores
 from made_up_speech import speak
 
 from jax_ctc import Decoder, Hotwords, NgramModel, Vocabulary, beam_search
@@ -176,7 +178,6 @@ def test_scores_follow_the_definition(load, order, words, keep):
 
 @pytest.mark.parametrize("has_unknown", [True, False])
 def test_scores_match_kenlm(tmp_path, data_folder, speech, has_unknown):
-    kenlm = pytest.importorskip("kenlm")
     text = (data_folder / "speech.arpa").read_text()
     if not has_unknown:
         text = re.sub(r".*<unk>.*\n", "", text).replace("1=731", "1=730")
@@ -186,33 +187,28 @@ def test_scores_match_kenlm(tmp_path, data_folder, speech, has_unknown):
         speech["transcripts"].tolist(),
     )
     found = NgramModel.from_arpa(path, vocabulary).score(vocabulary.encode(sentences))
-    expected = list(map(kenlm.Model(str(path)).score, sentences))
-    np.testing.assert_allclose(found / math.log(10), expected, 1e-5)
+    np.testing.assert_allclose(found / math.log(10), kenlm_scores(path, sentences), 1e-5)
 
 
 @pytest.mark.parametrize("variant", ["a second </s>", "a repeated 2-gram", "both <unk> and <UNK>"])
 def test_kenlm_reads_repeats_as_we_do(tmp_path, variant):
-    kenlm = pytest.importorskip("kenlm")
     (path := tmp_path / "model.arpa").write_text(SAME_MODEL[variant], encoding="utf-8")
-    found = list(map(kenlm.Model(str(path)).score, SCORES))
-    np.testing.assert_allclose(found, list(SCORES.values()), 1e-5)
+    np.testing.assert_allclose(kenlm_scores(path, SCORES), list(SCORES.values()), 1e-5)
 
 
 def test_other_toolkits_files_score_as_in_kenlm(data_folder):
-    kenlm = pytest.importorskip("kenlm")
-    rng, compared = np.random.default_rng(0), 0
+    compared = 0
     for pattern in ("kenlm/*.arpa", "kaldi/*.arpa", "mitlm/*.hyp", "pocketsphinx/*.lm*"):
         for path in sorted((data_folder / "outside").glob(pattern)):
             words = _arpa.read_arpa(path, encoding="utf-8", progress=False).words[3:]
             vocabulary = Vocabulary(["<blank>", " ", *sorted(set("".join(words)))])
             lm = NgramModel.from_arpa(path, vocabulary, unit="word")
-            try:
-                theirs = kenlm.Model(str(path))
-            except OSError:  # It is stricter than we are.
-                continue
-            sentences = [" ".join(rng.choice(words, 4)) for _ in range(300)]
+            rng = random.Random(0)  # Unlike NumPy's, its numbers stay the same in every version.
+            sentences = [" ".join(rng.choices(words, k=4)) for _ in range(300)]
+            if (expected := kenlm_scores(path, sentences)) is None:
+                continue  # KenLM is stricter than we are.
             found = np.asarray(lm.score(vocabulary.encode(sentences, width=96))) / math.log(10)
-            np.testing.assert_allclose(found, list(map(theirs.score, sentences)), 1e-5)
+            np.testing.assert_allclose(found, expected, 1e-5)
             compared += 1
     assert compared >= 6
 
