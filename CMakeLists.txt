@@ -55,6 +55,10 @@ add_library(binding OBJECT xla_ffi/binding/call.cc build_info.h)
 
 function(add_extension name)
   nanobind_add_module(${name} STABLE_ABI NOMINSIZE ${ARGN})
+  # Most of a small file's time goes to its headers, so nanobind's own are compiled as one.
+  get_target_property(nanobind_library ${name} LINK_LIBRARIES)
+  list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
+  set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(${name} PRIVATE binding)
 endfunction()
 
