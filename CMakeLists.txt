@@ -59,6 +59,10 @@ function(add_extension name)
   get_target_property(nanobind_library ${name} LINK_LIBRARIES)
   list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
   set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  # So are the handlers. A namespace for each operation keeps their private names apart.
+  list(FILTER ARGN INCLUDE REGEX "/handlers?\\.cc$")
+  set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP handlers)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   target_link_libraries(${name} PRIVATE binding)
 endfunction()
 

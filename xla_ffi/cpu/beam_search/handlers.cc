@@ -2,7 +2,7 @@
 #include "cpu/beam_search/beam.h"
 #include "cpu/runtime/handler.h"
 
-namespace jax_ctc::cpu {
+namespace jax_ctc::cpu::beam_search {
 namespace {
 
 void SearchRow(const BeamProblem& problem, int64_t index, Scratch& scratch) {
@@ -41,4 +41,4 @@ const bool kRegistered =
     Register<BeamSearch<false>>("beam_search") && Register<BeamSearch<true>>("beam_search_step");
 
 }  // namespace
-}  // namespace jax_ctc::cpu
+}  // namespace jax_ctc::cpu::beam_search

@@ -2,7 +2,7 @@
 #include "cpu/edit_distance/levenshtein.h"
 #include "cpu/runtime/handler.h"
 
-namespace jax_ctc::cpu {
+namespace jax_ctc::cpu::edit_distance {
 namespace {
 
 ffi::Future EditDistance(const Call& call, ThreadPool& pool) {
@@ -30,4 +30,4 @@ ffi::Future EditDistance(const Call& call, ThreadPool& pool) {
 const bool kRegistered = Register<EditDistance>("edit_distance");
 
 }  // namespace
-}  // namespace jax_ctc::cpu
+}  // namespace jax_ctc::cpu::edit_distance

@@ -5,7 +5,7 @@
 
 #include "cpu/runtime/handler.h"
 
-namespace jax_ctc::cpu {
+namespace jax_ctc::cpu::find_clips {
 namespace {
 
 struct Span {
@@ -75,4 +75,4 @@ ffi::Future FindClips(const Call& call, ThreadPool& pool) {
 const bool kRegistered = Register<FindClips>("find_clips");
 
 }  // namespace
-}  // namespace jax_ctc::cpu
+}  // namespace jax_ctc::cpu::find_clips

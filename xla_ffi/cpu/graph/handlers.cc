@@ -3,7 +3,7 @@
 #include "cpu/loss/loss.h"
 #include "cpu/runtime/pieces.h"
 
-namespace jax_ctc::cpu {
+namespace jax_ctc::cpu::graph {
 namespace {
 
 double Nanoseconds(const Logits& logits, const Graphs& graphs) {
@@ -47,4 +47,4 @@ const bool kRegistered = Register<Forward<false>>("graph_loss", std::array{kFram
                          Register<Decode>("graph_decode", std::array{kFrameStats});
 
 }  // namespace
-}  // namespace jax_ctc::cpu
+}  // namespace jax_ctc::cpu::graph

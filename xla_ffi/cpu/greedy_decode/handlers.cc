@@ -2,7 +2,7 @@
 #include "cpu/greedy_decode/greedy_decode.h"
 #include "cpu/runtime/pieces.h"
 
-namespace jax_ctc::cpu {
+namespace jax_ctc::cpu::greedy_decode {
 namespace {
 
 const std::array kWorkspace = {kFrameStats};
@@ -24,4 +24,4 @@ ffi::Future GreedyDecode(const Call& call, ThreadPool& pool) {
 const bool kRegistered = Register<GreedyDecode>("greedy_decode", kWorkspace);
 
 }  // namespace
-}  // namespace jax_ctc::cpu
+}  // namespace jax_ctc::cpu::greedy_decode

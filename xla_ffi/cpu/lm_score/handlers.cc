@@ -1,7 +1,7 @@
 #include "binding/lm_score_call.h"
 #include "cpu/runtime/handler.h"
 
-namespace jax_ctc::cpu {
+namespace jax_ctc::cpu::lm_score {
 namespace {
 
 ffi::Future LmScore(const Call& call, ThreadPool& pool) {
@@ -14,4 +14,4 @@ ffi::Future LmScore(const Call& call, ThreadPool& pool) {
 const bool kRegistered = Register<LmScore>("lm_score");
 
 }  // namespace
-}  // namespace jax_ctc::cpu
+}  // namespace jax_ctc::cpu::lm_score

@@ -5,7 +5,7 @@
 #include "cpu/loss/loss.h"
 #include "cpu/runtime/pieces.h"
 
-namespace jax_ctc::cpu {
+namespace jax_ctc::cpu::loss {
 namespace {
 
 using FrameStage = void (*)(const LossProblem&, int64_t, int64_t, int64_t);
@@ -132,4 +132,4 @@ const bool kRegistered = Register<LossAlone>("loss", std::array{kFrameStats}) &&
                          Register<Forward>("loss_forward") && Register<Backward>("loss_backward");
 
 }  // namespace
-}  // namespace jax_ctc::cpu
+}  // namespace jax_ctc::cpu::loss

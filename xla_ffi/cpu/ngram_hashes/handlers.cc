@@ -3,7 +3,7 @@
 #include "cpu/ngram_hashes/hash_search.h"
 #include "cpu/runtime/handler.h"
 
-namespace jax_ctc::cpu {
+namespace jax_ctc::cpu::ngram_hashes {
 namespace {
 
 // Ranges of the two lists of terms, and which part of their pairs to try.
@@ -92,4 +92,4 @@ const bool kRegistered = [] {
 }();
 
 }  // namespace
-}  // namespace jax_ctc::cpu
+}  // namespace jax_ctc::cpu::ngram_hashes

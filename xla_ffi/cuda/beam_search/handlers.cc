@@ -3,7 +3,7 @@
 #include "cuda/frames/normalize.h"
 #include "cuda/runtime/handler.h"
 
-namespace jax_ctc::cuda {
+namespace jax_ctc::cuda::beam_search {
 namespace {
 
 const Size kWidth = Option("beam_width"), kHistory = Option("history");
@@ -31,4 +31,4 @@ const bool kRegistered = Register<Search<false>>("beam_search", kWorkspace) &&
                          Register<Search<true>>("beam_search_step", kWorkspace);
 
 }  // namespace
-}  // namespace jax_ctc::cuda
+}  // namespace jax_ctc::cuda::beam_search

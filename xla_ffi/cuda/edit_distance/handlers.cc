@@ -2,7 +2,7 @@
 #include "cuda/edit_distance/edit_distance.h"
 #include "cuda/runtime/handler.h"
 
-namespace jax_ctc::cuda {
+namespace jax_ctc::cuda::edit_distance {
 namespace {
 
 const std::array kWorkspace = {
@@ -16,4 +16,4 @@ void EditDistance(const Call& call, cudaStream_t stream) {
 const bool kRegistered = Register<EditDistance>("edit_distance", kWorkspace);
 
 }  // namespace
-}  // namespace jax_ctc::cuda
+}  // namespace jax_ctc::cuda::edit_distance

@@ -3,7 +3,7 @@
 #include "cuda/frames/normalize.h"
 #include "cuda/runtime/handler.h"
 
-namespace jax_ctc::cuda {
+namespace jax_ctc::cuda::forced_align {
 namespace {
 
 const std::array kWorkspace = {
@@ -20,4 +20,4 @@ void ForcedAlign(const Call& call, cudaStream_t stream) {
 const bool kRegistered = Register<ForcedAlign>("forced_align", kWorkspace);
 
 }  // namespace
-}  // namespace jax_ctc::cuda
+}  // namespace jax_ctc::cuda::forced_align

@@ -3,7 +3,7 @@
 #include "cuda/graph/graph.h"
 #include "cuda/runtime/handler.h"
 
-namespace jax_ctc::cuda {
+namespace jax_ctc::cuda::graph {
 namespace {
 
 const Buffer kSummaries = PerClip("summaries", sizeof(GraphSummary));
@@ -76,4 +76,4 @@ const bool kRegistered = Register<Forward<false>>("graph_loss", kLossWorkspace) 
                          Register<Decode>("graph_decode", kDecodeWorkspace);
 
 }  // namespace
-}  // namespace jax_ctc::cuda
+}  // namespace jax_ctc::cuda::graph

@@ -3,7 +3,7 @@
 #include "cuda/greedy_decode/greedy_decode.h"
 #include "cuda/runtime/handler.h"
 
-namespace jax_ctc::cuda {
+namespace jax_ctc::cuda::greedy_decode {
 namespace {
 
 const std::array kWorkspace = {kFrameStats, PerClip("paths", kFrames * sizeof(int32_t))};
@@ -18,4 +18,4 @@ void GreedyDecode(const Call& call, cudaStream_t stream) {
 const bool kRegistered = Register<GreedyDecode>("greedy_decode", kWorkspace);
 
 }  // namespace
-}  // namespace jax_ctc::cuda
+}  // namespace jax_ctc::cuda::greedy_decode

@@ -2,7 +2,7 @@
 #include "cuda/lm_score/lm_score.h"
 #include "cuda/runtime/handler.h"
 
-namespace jax_ctc::cuda {
+namespace jax_ctc::cuda::lm_score {
 namespace {
 
 void Score(const Call& call, cudaStream_t stream) { LmScore(ReadLmScoreCall(call), stream); }
@@ -10,4 +10,4 @@ void Score(const Call& call, cudaStream_t stream) { LmScore(ReadLmScoreCall(call
 const bool kRegistered = Register<Score>("lm_score");
 
 }  // namespace
-}  // namespace jax_ctc::cuda
+}  // namespace jax_ctc::cuda::lm_score

@@ -3,7 +3,7 @@
 #include "cuda/loss/loss.h"
 #include "cuda/runtime/handler.h"
 
-namespace jax_ctc::cuda {
+namespace jax_ctc::cuda::loss {
 namespace {
 
 const Buffer kTileEdges = PerRow(
@@ -64,4 +64,4 @@ const bool kRegistered = Register<Loss>("loss", kLossWorkspace) &&
                          Register<Backward>("loss_backward", kBackwardWorkspace);
 
 }  // namespace
-}  // namespace jax_ctc::cuda
+}  // namespace jax_ctc::cuda::loss
