@@ -84,8 +84,11 @@ def pytest_itemcollected(item):
         item.add_marker("stand_in")
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Each shape is a new program for plain JAX, which takes half a second to compile."""
+    # Changing to the stand-in or back discards every compiled program, so do it only once.
+    items.sort(key=lambda item: item.get_closest_marker("stand_in") is not None)
+    # Each shape is a new program for plain JAX, which takes a second to trace and compile.
     items[:] = [
         item
         for item in items
@@ -96,7 +99,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Tracing makes so many objects that Python would keep searching all the others for garbage."""
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(50_000, 10, 1000)
 
 
 def _use(name):

@@ -13,7 +13,7 @@ import pytest
 
 from jax_ctc import compat, ctc_loss
 
-pytestmark = pytest.mark.usefixtures("default_promotion")
+pytestmark = [pytest.mark.floors, pytest.mark.usefixtures("default_promotion")]
 
 LOGITS, LABELS, FRAMES, COUNTS = oracle.random_batch(0, 8, 12, 3, 4)
 TARGETS = np.float32(forms.padded_with(0, LABELS, COUNTS))

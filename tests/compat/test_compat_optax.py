@@ -11,6 +11,8 @@ from jax.sharding import AxisType
 
 from jax_ctc.compat import optax
 
+pytestmark = pytest.mark.floors
+
 
 @pytest.fixture
 def original(default_promotion):

@@ -82,9 +82,8 @@ def test_a_row_too_long_to_keep_every_move(kernels, backend, optimized):
     assert_aligns_alike(*oracle.random_batch(4, 1, frames, width, 6), backend)
 
 
-def test_backends_break_ties_alike(kernels, backend):
-    if kernels == "jax":
-        pytest.skip("it is the reference")
+@pytest.mark.native_only  # Plain JAX is the reference.
+def test_backends_break_ties_alike(backend):
     specs = [graph_oracle.random_spec(seed, 12, 70, 4) for seed in range(6)]
     graph = LabelGraph.stack(spec.build() for spec in specs)
     graph = graph._replace(
@@ -148,24 +147,32 @@ def test_empty_sizes(backend, shape):
     assert best.scores.tolist() == [-1.5] * shape[0]
 
 
-def test_corrupt_graphs_are_refused_alike_and_never_followed_out_of_bounds(backend):
+@functools.cache
+def results_of_corrupt_graphs(kernels):
+    """The losses, the best paths' scores and a gradient, for graphs with one wrong number each."""
     rng, count = np.random.default_rng(7), 150
     graph = LabelGraph.stack([graph_oracle.random_spec(4, 5, 14, 3).build()] * count)
     for row in range(1, count):
         values = graph[[0, 4, 5][row % 3]][row].reshape(-1)
         values[rng.integers(values.size)] = rng.choice([-(2**31), -3, 0, 1, 7, 25, 2**31 - 1])
     logits = oracle.random_batch(8, 1, 5, 0, 3)[0]
+    backend = "jax" if kernels == "jax" else "native"
 
-    @functools.partial(jax.jit, static_argnums=1)
-    def both(graph, backend):
+    @jax.jit
+    def run(graph):
         losses, gradient = jax.vjp(lambda x: graph_loss(x, graph, backend=backend), logits)
         scores = graph_decode(logits, graph, backend=backend).scores
         return losses, scores, gradient(np.ones(count, np.float32))
 
-    losses, scores, _ = jax.device_get(both(graph, backend))
+    return jax.device_get(run(graph))
+
+
+@pytest.mark.native_only  # Plain JAX is the reference.
+def test_corrupt_graphs_are_refused_alike_and_never_followed_out_of_bounds(kernels):
+    losses, scores, _ = results_of_corrupt_graphs(kernels)
     assert_array_equal(np.isnan(losses), np.isnan(scores))
     assert 30 < np.isnan(losses).sum() < 120
-    assert_allclose([losses, scores], both(graph, "jax")[:2], rtol=1e-5)
+    assert_allclose([losses, scores], results_of_corrupt_graphs("jax")[:2], rtol=1e-5)
 
 
 def test_scores_that_are_not_normalised_are_taken_as_they_are(backend):

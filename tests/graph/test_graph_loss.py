@@ -8,6 +8,7 @@ import oracle
 import pytest
 from graph_oracle import WILDCARD, Spec
 from numpy.testing import assert_allclose, assert_array_equal
+from shapes import native_only
 
 from jax_ctc import LabelGraph, graph_loss
 
@@ -23,14 +24,16 @@ def _compiled(**options):
             return graph_loss(logits, changed, lengths, **options)
 
         found, pull_back = jax.vjp(losses, logits, *graph[1:4])
-        return found, pull_back(jnp.broadcast_to(cotangents, found.shape).astype(found.dtype))
+        return found, pull_back(cotangents.astype(found.dtype))
 
     return run
 
 
-def run(logits, graph, lengths=None, cotangents=1.0, **options):
+def run(logits, graph, lengths=None, cotangents=1.0, *, backend, blank_id=0, normalize=True):
     """The losses, and their gradients for the logits and the three kinds of weight, all traced."""
-    return jax.device_get(_compiled(**options)(logits, graph, lengths, np.asarray(cotangents)))
+    compiled = _compiled(backend=backend, blank_id=blank_id, normalize=normalize)
+    cotangents = np.broadcast_to(np.float64(cotangents), logits.shape[:-2])
+    return jax.device_get(compiled(logits, graph, lengths, cotangents))
 
 
 @functools.cache
@@ -74,10 +77,8 @@ def test_float64(backend, x64):
         assert_matches(row(found, index), wanted, 1e-13)
 
 
-@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
-def test_half_precision(kernels, backend, dtype):
-    if kernels == "jax" and dtype == jnp.float16:
-        pytest.skip("plain JAX treats both types alike")
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, *native_only(jnp.float16)])
+def test_half_precision(backend, dtype):
     logits, graph, lengths, _ = random_case(0, True)
     logits = logits.astype(dtype)
     losses, gradients = run(logits, graph, lengths, backend=backend)
@@ -110,7 +111,8 @@ def test_links_grow_linearly_with_the_arcs():
 
 
 @pytest.mark.parametrize(
-    ("frames", "width", "classes", "scale"), [(48, 15, 40, 1), (150, 37, 6, 10), (33, 0, 4, 1)]
+    ("frames", "width", "classes", "scale"),
+    [(150, 37, 6, 10), (33, 0, 4, 1), *native_only((48, 15, 40, 1))],
 )
 def test_label_rows_around_a_chunk_give_the_ctc_loss(backend, frames, width, classes, scale):
     logits, labels, lengths, counts = oracle.random_batch(3, 3, frames, width, classes, scale)

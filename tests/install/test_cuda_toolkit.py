@@ -157,6 +157,7 @@ def test_a_machine_that_cannot_have_kernels_is_told_why(build, machine, problem)
 
 
 @pytest.mark.slow
+@pytest.mark.nvidia
 def test_the_real_cuda_13_packages_make_a_working_compiler(libcuda, tmp_path):
     if not any(metadata.distributions(name="nvidia-cuda-nvcc")):
         pytest.skip("needs cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]")
@@ -171,6 +172,7 @@ def test_the_real_cuda_13_packages_make_a_working_compiler(libcuda, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.nvidia
 def test_the_real_cuda_12_packages_compile_beside_a_glibc_that_has_rsqrt(libcuda, tmp_path):
     if not any(metadata.distributions(name="nvidia-cuda-nvcc-cu12")):
         pytest.skip("needs the packages that nvidia_packages.py lists for CUDA 12")

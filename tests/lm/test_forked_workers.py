@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.floors
+
 PROGRAM = r"""
 import multiprocessing, pathlib, pickle, sys
 import jax, numpy as np

@@ -11,6 +11,8 @@ from made_up_speech import speak
 
 from jax_ctc import Decoder, NgramModel, Vocabulary
 
+pytestmark = pytest.mark.floors
+
 ALPHABET = "abcdefghijklmnopqrstuvwxyz"
 LETTERS = Vocabulary(f"-|{ALPHABET}'")
 

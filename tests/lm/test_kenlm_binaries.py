@@ -15,6 +15,8 @@ from kenlm_binaries import FOLDER, RECIPES, WORDS
 from jax_ctc import NgramModel, Vocabulary
 from jax_ctc._lm.kenlm import hash_search, packed_trie, read
 
+pytestmark = pytest.mark.floors
+
 LETTERS = Vocabulary(["<pad>", "|", *"abcdefghijklmnopqrstuvwxyzé'"])
 KENLM_SCORES = json.loads((FOLDER / "scores.json").read_text())
 ARPA = "\\data\\\nngram 1=3\n\\1-grams:\n-0.5 </s>\n-0.5 cat\n-1 act\n\\end\\\n"

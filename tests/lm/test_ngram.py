@@ -23,6 +23,8 @@ from jax_ctc import Decoder, Hotwords, NgramModel, Vocabulary, beam_search
 from jax_ctc._lm import arpa as _arpa
 from jax_ctc._lm import ngram_table, trie
 
+pytestmark = pytest.mark.floors
+
 LETTERS = Vocabulary(["<pad>", "<unk>", "|", *'abcdefghijklmnopqrstuvwxyzéß"#'])
 TEXT = """\\data\\
 ngram 1=6

@@ -10,6 +10,8 @@ from made_up_speech import speak
 
 from jax_ctc import Hotwords, NgramModel, Vocabulary, beam_search, ctc_loss
 
+pytestmark = pytest.mark.floors
+
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 SHADDA, FATHA, DOT_BELOW, CIRCUMFLEX = "\u0651\u064e\u0323\u0302"
 UNKNOWN = -9

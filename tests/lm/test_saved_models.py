@@ -20,6 +20,8 @@ from host_callback import search_backend
 from jax_ctc import NgramModel, Vocabulary, beam_search
 from jax_ctc._lm import lexicon, model_file
 
+pytestmark = pytest.mark.floors
+
 # Written by the release that introduced each version. Never write these files again.
 SAVED = pathlib.Path(__file__).with_name("saved")
 VOCABULARY = Vocabulary(["<pad>", "<s>", "|", *"abé."])

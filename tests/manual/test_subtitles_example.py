@@ -14,6 +14,8 @@ import pytest
 
 from jax_ctc import Segment, Vocabulary, Word
 
+pytestmark = pytest.mark.floors
+
 # Parsers that share no code with the example.
 pysubs2 = pytest.importorskip("pysubs2")
 webvtt = pytest.importorskip("webvtt")

@@ -55,8 +55,9 @@ def test_against_enumeration(backend, merge):
     lengths, penalties = np.int32([6, 5, 6, 4, 2]), np.float32([0.3, 2.0, -0.7, 0.5, 0.1])
     options = {"delay_penalty": penalties, "merge_repeated": merge, "backend": backend}
     losses, gradient = loss_and_gradient(logits, labels, lengths, **options)
-    posteriors = ctc_posteriors(logits, labels, lengths, **options)
+    posteriors = np.asarray(ctc_posteriors(logits, labels, lengths, **options))
     np.testing.assert_array_equal(ctc_loss(logits, labels, lengths, **options), losses)
+    losses, gradient = np.asarray(losses), np.asarray(gradient)
     for row, frames in enumerate(lengths):
         clip, wanted = logits[row, :frames], [c for c in labels[row] if c > 0]
         loss, expected = enumerate_paths(clip, wanted, penalties[row], merge)

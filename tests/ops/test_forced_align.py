@@ -105,9 +105,9 @@ def edge_case_batch(classes, merge):
     return batch, align_oracle.align(*batch, merge_repeated=merge)
 
 
+@pytest.mark.native_only
 @pytest.mark.parametrize(("classes", "merge"), [(5, True), (1040, False)])
 def test_lengths_around_vectors_tiles_and_chunks(kernels, classes, merge):
-    """Only the native kernels have these."""
     batch, expected = edge_case_batch(classes, merge)
     assert np.isfinite(expected[1]).all()
     assert_matches(forced_align(*batch, merge_repeated=merge, backend="native"), expected)
@@ -120,6 +120,7 @@ def test_one_long_clip_whose_labels_bunch_up(backend):
     check((logits, labels, *lengths), backend)
 
 
+@pytest.mark.native_only
 def test_an_n_best_list_shares_its_clip(kernels):
     """Rows differ in length and validity, on a clip that is long enough for checkpoints."""
     logits, _, frames, _ = random_batch(1, 2, 1500, 0, 6)
@@ -128,6 +129,7 @@ def test_an_n_best_list_shares_its_clip(kernels):
     actual = traced("native")(
         logits[:, None], labels.reshape(2, 3, -1), frames[:, None], counts.reshape(2, 3)
     )
+    actual = jax.device_get(actual)
     assert np.isnan(actual.scores[1, 0])
     valid = np.arange(6) != 3
     batch = [x[valid] for x in (logits.repeat(3, 0), labels, frames.repeat(3), counts)]

@@ -19,6 +19,7 @@ assert_accurate = functools.partial(loss_checks.assert_accurate, scale=SCALE)
 
 
 @pytest.mark.slow
+@pytest.mark.rounding
 @pytest.mark.parametrize("noise", [0, 1e-3])
 def test_long_silence(backend, noise):
     """Every frame rounds the same way, so errors add up instead of cancelling."""
@@ -50,13 +51,14 @@ def test_large_flat_vocabulary(backend):
     assert_accurate((logits, np.array([[5], [9]]), np.full(2, 3), np.ones(2, int)), backend)
 
 
+@pytest.mark.rounding
 def test_large_scores_that_cancel(backend):
     logits, *rest = oracle.random_batch(3, 2, 64, 3, 5, ragged=False)
     logits += np.float32(3e4) * np.resize(np.float32([1, -1]), 64)[:, None]
     assert_accurate((logits, *rest), backend, normalize=False)
 
 
-@pytest.mark.parametrize("classes", [12, 300])
+@pytest.mark.parametrize("classes", [pytest.param(12, marks=pytest.mark.rounding), 300])
 def test_small_gradients_keep_their_digits(backend, classes):
     logits, labels, *lengths = oracle.random_batch(4, 3, 60, 10, classes, 0.1, ragged=False)
     path = np.stack([labels, labels, 0 * labels] * 1, -1).repeat(2, -1).reshape(3, 60)
@@ -90,6 +92,7 @@ def strained_logits():
 
 
 @pytest.mark.slow
+@pytest.mark.rounding
 @pytest.mark.parametrize("backend", ["native", "jax"])
 def test_scaling_in_the_same_program_changes_nothing(backend):
     """The compiler would like to fuse the product with our first subtraction."""
@@ -121,20 +124,28 @@ def test_scaling_in_the_same_program_changes_nothing(backend):
 
 
 RAMP = np.linspace(0, 1, 20, dtype=np.float32)[None, None]
-PRODUCERS = {
-    "a bias in bfloat16": (jnp.bfloat16, lambda x: x + RAMP.astype(x.dtype)),
-    "a bias in float16": (jnp.float16, lambda x: x + RAMP.astype(x.dtype)),
-    "a temperature": (jnp.float32, lambda x: x / 0.7),
-    "a multiply and add": (jnp.float32, lambda x: x * 1.37 + RAMP),
+PRODUCERS = {  # Each one's dtype, its slope, and its function.
+    "a bias in bfloat16": (jnp.bfloat16, 1, lambda x: x + RAMP.astype(x.dtype)),
+    "a bias in float16": (jnp.float16, 1, lambda x: x + RAMP.astype(x.dtype)),
+    "a temperature": (jnp.float32, 1 / 0.7, lambda x: x / 0.7),
+    "a multiply and add": (jnp.float32, 1.37, lambda x: x * 1.37 + RAMP),
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["native", "jax"])
-@pytest.mark.parametrize("producer", PRODUCERS)
+@pytest.mark.parametrize(
+    "producer",
+    [
+        pytest.param("a bias in bfloat16", marks=pytest.mark.rounding),
+        "a bias in float16",
+        "a temperature",
+        pytest.param("a multiply and add", marks=pytest.mark.rounding),
+    ],
+)
 def test_logits_computed_in_the_same_program(backend, producer):
     """XLA may then compute them again for each use, with other roundings."""
-    dtype, produce = PRODUCERS[producer]
+    dtype, slope, produce = PRODUCERS[producer]
     rng = np.random.default_rng(0)
     labels, path = np.array([[1, 2], [3, 4]]), np.zeros((2, 12), int)
     path[:, [2, 5]] = labels
@@ -154,7 +165,10 @@ def test_logits_computed_in_the_same_program(backend, producer):
         return jax.jvp(jax.grad(lambda x: total(produce(x))), (x,), (jnp.cos(x),))[1]
 
     flat = rng.standard_normal(inputs.shape).astype(dtype)
-    found = jax.jit(curvature)(flat).astype(np.float32)
-    np.testing.assert_allclose(
-        found, curvature(flat).astype(np.float32), atol=0.02, equal_nan=False
+    logits, step = np.float64(produce(flat)), 1e-5 * slope * np.cos(np.float64(flat))
+    ahead, behind = (
+        oracle.loss_and_gradient(x, labels, [12, 12], [2, 2])[1]
+        for x in (logits + step, logits - step)
     )
+    found = np.float64(jax.jit(curvature)(flat))
+    np.testing.assert_allclose(found, slope * (ahead - behind) / 2e-5, atol=0.02)

@@ -6,6 +6,7 @@ import numpy as np
 import oracle
 import pytest
 from loss_checks import assert_accurate, loss_and_gradient
+from shapes import native_only
 
 from jax_ctc import ctc_loss, ctc_posteriors, forced_align
 
@@ -13,7 +14,7 @@ FRAMES, WIDTH, CLASSES = 24, 6, 10
 MANY_CLASSES = 257  # With these, the CPU and the GPU both take other routes.
 
 
-@pytest.fixture(params=[CLASSES, MANY_CLASSES])
+@pytest.fixture(params=[CLASSES, *native_only(MANY_CLASSES)])
 def batch(request):
     logits, labels, _, _ = oracle.random_batch(0, 3, FRAMES, WIDTH, request.param)
     return [logits, labels, np.array([24, 19, 20], np.int32), np.array([6, 4, 5], np.int32)]
@@ -177,7 +178,12 @@ def test_default_lengths(batch, wrap):
 
 
 @pytest.mark.parametrize(
-    ("frames", "classes"), [(37, 20), (90, 20), pytest.param(90, 6000, marks=pytest.mark.slow)]
+    ("frames", "classes"),
+    [
+        (37, 20),
+        *native_only((90, 20)),
+        pytest.param(90, 6000, marks=[pytest.mark.slow, pytest.mark.native_only]),
+    ],
 )
 def test_same_bits_alone_in_company_and_again(backend, frames, classes):
     """With 6,000 classes, threads share a lone clip's frames, but not those of a large batch."""
@@ -195,9 +201,8 @@ def test_same_bits_alone_in_company_and_again(backend, frames, classes):
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 @pytest.mark.parametrize("classes", [37, 301])
+@pytest.mark.native_only  # XLA chooses the order of its own sums.
 def test_same_bits_wherever_a_row_lies_in_memory(kernels, dtype, classes):
-    if kernels == "jax":
-        pytest.skip("XLA chooses the order of its own sums")
     logits, *rest = oracle.random_batch(2, 1, 19, 5, classes, ragged=False)
     copies = [np.repeat(x, 8, 0) for x in (logits.astype(dtype), *rest)]
     for values in loss_and_gradient(*copies, backend="native"):

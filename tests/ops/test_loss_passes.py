@@ -1,5 +1,7 @@
 """A CPU makes the forward and the backward pass in one call or in two, with the same results."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,17 +21,19 @@ SHAPES = {
 }
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def cpu_kernels(kernels):
     if kernels in ("jax", "stand-in", "cuda"):
         pytest.skip("Only the CPU's kernels have a choice.")
 
 
-@pytest.fixture(params=["one call", "two calls"])
-def calls(request, cpu_kernels, monkeypatch):
-    monkeypatch.setattr(loss_primitives, "_should_fuse", lambda *_: request.param == "one call")
-    jax.clear_caches()
-    yield
+@pytest.fixture(scope="class", params=["one call", "two calls"])
+def calls(request, cpu_kernels):
+    """For a whole class, since each change of the choice discards every compiled program."""
+    fuses = request.param == "one call"
+    with mock.patch.object(loss_primitives, "_should_fuse", return_value=fuses):
+        jax.clear_caches()
+        yield
     jax.clear_caches()
 
 
@@ -47,57 +51,65 @@ def possible_batch(seed, clips, frames, width, classes):
     return oracle.log_softmax(logits), labels, *lengths
 
 
-@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
-@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
-def test_bad_rows_and_cotangents(calls, shape, dtype):
-    logits, labels, frames, counts = possible_batch(0, *shape)
-    logits = logits.astype(dtype).astype(np.float32)
-    one_rounding = 0.51 * float(jnp.finfo(dtype).eps)
-    expected_losses, expected = oracle.loss_and_gradient(logits, labels, frames, counts)
-    _, minus_posteriors = oracle.loss_and_gradient(logits, labels, frames, counts, normalize=False)
-    live = np.arange(shape[1]) < frames[:, None]
-    logits[~live] = np.nan
-    unusable, masked, impossible, overflowed, zeroed = range(1, 6)
-    logits[[unusable, masked], 0, 0] = np.nan
-    frames[impossible], counts[impossible] = 1, 2
-    cotangents = np.linspace(-1.5, 2, shape[0], dtype=np.float32)
-    cotangents[[masked, zeroed]], cotangents[[impossible, overflowed]] = 0, np.inf
-
-    found = everything(cotangents, logits.astype(dtype), labels, frames, counts)
-    losses, gradient, posteriors = (np.asarray(x, np.float32) for x in found)
-    good = [0, *range(6, shape[0])]
-    np.testing.assert_allclose(losses[good], expected_losses[good], rtol=1e-6)
-    np.testing.assert_allclose(
-        gradient[good], cotangents[good, None, None] * expected[good], one_rounding, 2e-5
-    )
-    np.testing.assert_allclose(posteriors[good], -minus_posteriors[good], one_rounding, 1e-5)
-    assert not np.signbit(posteriors[good]).any()
-    assert not gradient[[masked, impossible, zeroed]].any()
-    assert not posteriors[impossible].any()
-    for spoilt in (gradient[unusable], posteriors[unusable]):
-        np.testing.assert_array_equal(
-            spoilt.T, np.tile(np.where(live[unusable], np.nan, 0), (shape[3], 1))
+@pytest.mark.usefixtures("calls")
+class TestEitherWay:
+    @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+    @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+    def test_bad_rows_and_cotangents(self, shape, dtype):
+        logits, labels, frames, counts = possible_batch(0, *shape)
+        logits = logits.astype(dtype).astype(np.float32)
+        one_rounding = 0.51 * float(jnp.finfo(dtype).eps)
+        expected_losses, expected = oracle.loss_and_gradient(logits, labels, frames, counts)
+        _, minus_posteriors = oracle.loss_and_gradient(
+            logits, labels, frames, counts, normalize=False
         )
-    assert np.isnan(gradient[overflowed, live[overflowed]]).all()
-    assert not gradient[overflowed, ~live[overflowed]].any()
+        live = np.arange(shape[1]) < frames[:, None]
+        logits[~live] = np.nan
+        unusable, masked, impossible, overflowed, zeroed = range(1, 6)
+        logits[[unusable, masked], 0, 0] = np.nan
+        frames[impossible], counts[impossible] = 1, 2
+        cotangents = np.linspace(-1.5, 2, shape[0], dtype=np.float32)
+        cotangents[[masked, zeroed]], cotangents[[impossible, overflowed]] = 0, np.inf
 
+        found = everything(cotangents, logits.astype(dtype), labels, frames, counts)
+        losses, gradient, posteriors = (np.asarray(x, np.float32) for x in found)
+        good = [0, *range(6, shape[0])]
+        np.testing.assert_allclose(losses[good], expected_losses[good], rtol=1e-6)
+        np.testing.assert_allclose(
+            gradient[good], cotangents[good, None, None] * expected[good], one_rounding, 2e-5
+        )
+        np.testing.assert_allclose(posteriors[good], -minus_posteriors[good], one_rounding, 1e-5)
+        assert not np.signbit(posteriors[good]).any()
+        assert not gradient[[masked, impossible, zeroed]].any()
+        assert not posteriors[impossible].any()
+        for spoilt in (gradient[unusable], posteriors[unusable]):
+            np.testing.assert_array_equal(
+                spoilt.T, np.tile(np.where(live[unusable], np.nan, 0), (shape[3], 1))
+            )
+        assert np.isnan(gradient[overflowed, live[overflowed]]).all()
+        assert not gradient[overflowed, ~live[overflowed]].any()
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_packed_rows_and_their_cotangents(calls, dtype):
-    batch = packing.random_packs(0, [[(20, 5), (3, 4), (9, 2), (12, 3)]], 48, 16, 7)
-    batch = batch._replace(logits=batch.logits.astype(dtype))
-    weights = np.float32([[0.5, np.inf, 0, np.inf]])
-    _, expected = packing.loss_and_gradient(batch, 4, [[0.5, 0, 0, np.nan]])
-    batch.logits[batch.logit_ids == 3] = np.nan
-    _, pull_back = jax.vjp(lambda x: packed_ctc_loss(x, *batch[1:], num_segments=4), batch.logits)
-    np.testing.assert_allclose(pull_back(weights)[0], expected, 0.51 * np.finfo(dtype).eps, 1e-6)
+    @pytest.mark.parametrize("dtype", [np.float32, np.float16])
+    def test_packed_rows_and_their_cotangents(self, dtype):
+        batch = packing.random_packs(0, [[(20, 5), (3, 4), (9, 2), (12, 3)]], 48, 16, 7)
+        batch = batch._replace(logits=batch.logits.astype(dtype))
+        weights = np.float32([[0.5, np.inf, 0, np.inf]])
+        _, expected = packing.loss_and_gradient(batch, 4, [[0.5, 0, 0, np.nan]])
+        batch.logits[batch.logit_ids == 3] = np.nan
+        _, pull_back = jax.vjp(
+            lambda x: packed_ctc_loss(x, *batch[1:], num_segments=4), batch.logits
+        )
+        np.testing.assert_allclose(
+            pull_back(weights)[0], expected, 0.51 * np.finfo(dtype).eps, 1e-6
+        )
 
-
-def test_a_small_gradient_survives_loss_scaling_in_float16(calls):
-    """Unscaled, this gradient is under float16's least number."""
-    logits = jnp.array([[0, 19, 0]], jnp.float16)
-    gradient = jax.grad(lambda x: 2**15 * ctc_loss(x, np.array([1])))(logits)
-    np.testing.assert_allclose(gradient[0], 2**15 * np.exp(-19) * np.array([1, -2, 1]), rtol=1e-3)
+    def test_a_small_gradient_survives_loss_scaling_in_float16(self):
+        """Unscaled, this gradient is under float16's least number."""
+        logits = jnp.array([[0, 19, 0]], jnp.float16)
+        gradient = jax.grad(lambda x: 2**15 * ctc_loss(x, np.array([1])))(logits)
+        np.testing.assert_allclose(
+            gradient[0], 2**15 * np.exp(-19) * np.array([1, -2, 1]), rtol=1e-3
+        )
 
 
 @pytest.mark.parametrize("options", [{}, {"merge_repeated": False, "delay_penalty": 0.1}])

@@ -26,6 +26,10 @@ def test_every_labelling_matches_enumerated_alignments(backend, blank, merge):
     np.testing.assert_allclose(ctc_posteriors(logits, labels, **options), posteriors, atol=1e-6)
 
 
+def padded_to(array, shape):
+    return np.pad(array, [(0, size - own) for size, own in zip(shape, array.shape, strict=True)])
+
+
 def test_known_answers(backend, vectors):
     cases = [
         c for c in vectors if c["kind"] == "loss" and "label_contains_blank" not in c["options"]
@@ -35,8 +39,13 @@ def test_known_answers(backend, vectors):
         batch = [np.array(case[key]) for key in ("labels", "logit_lengths", "label_lengths")]
         padding = np.arange(case["logits"].shape[1]) >= batch[1][:, None]
         logits = np.where(padding[..., None], np.nan, case["logits"])
-        found = loss_and_gradient(logits, *batch, blank_id=case["blank"], backend=backend)
-        for key, values in zip(("loss", "grad"), found, strict=True):
+        batch = logits, *batch
+        if backend == "jax":  # So that cases with as many classes share a program.
+            shapes = (3, 20, logits.shape[-1]), (3, 5), (3,), (3,)
+            batch = map(padded_to, batch, shapes)
+        losses, gradient = loss_and_gradient(*batch, blank_id=case["blank"], backend=backend)
+        rows, frames, _ = logits.shape
+        for key, values in {"loss": losses[:rows], "grad": gradient[:rows, :frames]}.items():
             if key in case["expected"]:
                 expected = case["expected"][key]
                 np.testing.assert_allclose(

@@ -10,6 +10,7 @@ import packing
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from shapes import native_only
 
 from jax_ctc import packed_ctc_loss
 from jax_ctc._ops import loss_primitives, packed_loss
@@ -86,7 +87,7 @@ def test_value_alone_and_zero_infinity(backend):
     np.testing.assert_allclose(losses, np.where(expected == np.inf, 0, expected), rtol=1e-6)
 
 
-@pytest.mark.parametrize(("classes", "bound"), [(5, None), (131, None), (259, 33)])
+@pytest.mark.parametrize(("classes", "bound"), [(259, 33), *native_only((5, None), (131, None))])
 def test_boundaries_around_every_chunk_and_vector(backend, classes, bound):
     """A GPU reads few classes whole, numbers those in use among many, and may copy their logits."""
     sizes = [1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33]
@@ -100,15 +101,15 @@ def test_boundaries_around_every_chunk_and_vector(backend, classes, bound):
     assert_accurate(batch, backend, len(sizes), 1.0, bound)
 
 
+@pytest.mark.native_only
 def test_segments_that_span_several_blocks_of_a_gpu(backend):
     rows = [[(150, 127), (161, 128), (5, 2)], [(15, 3), (160, 129), (290, 257)]]
     assert_accurate(packing.random_packs(2, rows, 470, 390, 40), backend, 3, 1.0)
 
 
 @pytest.mark.parametrize("classes", [6, 700])
+@pytest.mark.native_only  # Plain JAX has no checkpoints.
 def test_checkpoints_that_are_made_again_change_no_bit(backend, classes, monkeypatch):
-    if backend == "jax":
-        pytest.skip("Plain JAX has no checkpoints.")
     rows = [[(150, 130), (20, 3), (2, 4)], [(0, 0), (33, 17), (17, 0)]]
     batch = packing.random_packs(4, rows, 180, 140, classes)
     weights = np.float32([[1, 2, 3], [4, 5, 0]])
@@ -126,7 +127,7 @@ def test_few_large_segments_are_shared_between_threads():
     assert_accurate(batch, "native", 2, 1.0)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16, np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [*native_only(np.float16), jnp.bfloat16, np.float32, np.float64])
 def test_every_dtype_equals_ctc_loss(backend, dtype):
     with jax.enable_x64(dtype is np.float64):
         batch = mixed(classes=259, scale=4)

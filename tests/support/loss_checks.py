@@ -3,13 +3,14 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import oracle
 
 from jax_ctc import ctc_loss
 
 LONG_FRAMES = 81  # From here on, the CPU's vectors run along a row's labels and not across clips.
+# Calls that differ only in which of these they spell out then share a compiled program.
+DEFAULTS = {"backend": "auto", "blank_id": 0, "normalize": True, "merge_repeated": True}
 
 
 @functools.cache
@@ -18,14 +19,16 @@ def _compiled(**options):
     def run(cotangents, scale, logits, *rest):
         logits = logits if scale is None else logits * scale
         losses, pull_back = jax.vjp(lambda x: ctc_loss(x, *rest, **options), logits)
-        return losses, pull_back(jnp.broadcast_to(cotangents, losses.shape).astype(losses.dtype))[0]
+        return losses, pull_back(cotangents.astype(losses.dtype))[0]
 
     return run
 
 
 def loss_and_gradient(*batch, cotangents=1.0, scale=None, **options):
     """Under `jit`, so that labels and lengths are traced. It first scales the logits, if asked."""
-    return tuple(map(np.asarray, _compiled(**options)(np.asarray(cotangents), scale, *batch)))
+    rows = np.broadcast_shapes(np.shape(batch[0])[:-2], np.shape(batch[1])[:-1])
+    cotangents = np.broadcast_to(np.float64(cotangents), rows)
+    return tuple(map(np.asarray, _compiled(**DEFAULTS | options)(cotangents, scale, *batch)))
 
 
 def paddings(batch, backend):

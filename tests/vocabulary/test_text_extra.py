@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.floors
+
 PROGRAM = """
 import sys
 extra = "packaging pyarrow safetensors sentencepiece tokenizers tqdm xopen xxhash"

@@ -13,6 +13,8 @@ from jax.sharding import AxisType, PartitionSpec
 from jax_ctc import Hypotheses, Vocabulary, edit_distance, greedy_decode
 from jax_ctc._vocabulary.pieces import BYTE_LETTERS
 
+pytestmark = pytest.mark.floors
+
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 SHADDA, FATHA, DOT_BELOW = "\u0651\u064e\u0323"
 

@@ -8,6 +8,8 @@ from made_up_speech import speak
 
 from jax_ctc import LabelGraph, NgramModel, Vocabulary, graph_loss
 
+pytestmark = pytest.mark.floors
+
 transformers = pytest.importorskip("transformers")
 
 SPECIAL = {"pad_token": "[PAD]", "unk_token": "[UNK]"}

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from jax_ctc import Alignment, Hypotheses, Vocabulary, forced_align, greedy_decode
 
+pytestmark = pytest.mark.floors
+
 LETTERS = Vocabulary(["<pad>", "<s>", "</s>", "<unk>", "|", "A", "B", "C", "É", "'"])
 PIECES = Vocabulary(["<blk>", "▁", "▁a", "▁ab", "a", "b", "c", "bca", "|"])
 HANZI = Vocabulary("-你好世界")

@@ -11,6 +11,8 @@ import pytest
 
 from jax_ctc import Hotwords, Vocabulary
 
+pytestmark = pytest.mark.floors
+
 WAV2VEC2 = {"|": 0, "a": 1, "b": 2, "[UNK]": 3, "[PAD]": 4}
 SENTENCES = ["the cat sat on the mat", "a cat and a hat", "that hat is thin"] * 5
 

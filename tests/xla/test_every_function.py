@@ -13,12 +13,22 @@ from jax.experimental import checkify
 import jax_ctc
 from jax_ctc._xla import extensions
 
-CASES = FUNCTIONS | {
-    f"{name}, jax": function._replace(call=functools.partial(function.call, backend="jax"))
-    for name, function in FUNCTIONS.items()
-    if function.plain_too
-}
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("name", CASES)]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.parametrize(
+        ("name", "backend"),
+        [(name, "auto") for name in FUNCTIONS]
+        + [(name, "jax") for name, function in FUNCTIONS.items() if function.plain_too],
+    ),
+]
+
+
+@pytest.fixture
+def case(name, backend):
+    function = FUNCTIONS[name]
+    if backend == "auto":
+        return function
+    return function._replace(call=functools.partial(function.call, backend=backend))
 
 
 def with_gradient(function):
@@ -49,7 +59,8 @@ def guards(on):
 
 @functools.cache
 def expected(name):
-    case = CASES[name]
+    """With none of these turned on, and from the kernels, whose own tests check their values."""
+    case = FUNCTIONS[name]
     with guards(False):
         return jax.device_get(with_gradient(case.call)(*case.arguments))
 
@@ -58,9 +69,8 @@ def assert_expected(found, name):
     chex.assert_trees_all_close(jax.device_get(found), expected(name), rtol=1e-5, atol=1e-6)
 
 
-def test_guards(name):
+def test_guards(name, case):
     """With 64-bit types on, indices are wider than the lengths that they are compared with."""
-    case = CASES[name]
     with jax.enable_x64():
         arguments = jax.device_put(case.arguments)
         with guards(True):
@@ -69,8 +79,7 @@ def test_guards(name):
     assert_expected(traced, name)
 
 
-def test_valid_arguments_pass_every_check(name):
-    case = CASES[name]
+def test_valid_arguments_pass_every_check(name, case):
     checks = checkify.all_checks
     if case.batched_scatter:
         checks -= checkify.index_checks
@@ -82,8 +91,7 @@ def test_valid_arguments_pass_every_check(name):
 
 
 @pytest.mark.jax_version
-def test_export_with_symbolic_shapes(name):
-    case = CASES[name]
+def test_export_with_symbolic_shapes(name, case):
     allowed = [
         jax.export.DisabledSafetyCheck.custom_call(extension.target(operation))
         for extension in extensions.by_platform.values()

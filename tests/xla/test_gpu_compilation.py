@@ -44,7 +44,7 @@ CARDS = {
     ),
 }  # fmt: skip
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimized")]
+pytestmark = [pytest.mark.slow, pytest.mark.nvidia, pytest.mark.usefixtures("optimized")]
 
 
 on_every_machine = pytest.mark.parametrize(("card", "count"), [*itertools.product(CARDS, [1, 2])])

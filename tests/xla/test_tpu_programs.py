@@ -105,9 +105,8 @@ def test_memory_with_many_classes(on_a_tpu_machine, default_promotion):
 
 
 @pytest.mark.parametrize("batch", [FEW_CLASSES, MANY_CLASSES], ids=["few", "many"])
+@pytest.mark.native_only
 def test_other_devices_of_a_tpu_machine_keep_their_kernels(on_a_tpu_machine, kernels, batch):
-    if kernels == "jax":
-        pytest.skip("Needs a kernel")
     step = training_step(ctc_loss)
     assert custom_calls(step, *batch)[1] == ["loss_backward", "loss_forward"]
     assert_right(jax.jit(step), batch)
@@ -121,6 +120,7 @@ def test_a_program_exported_from_a_machine_with_kernels(batch, count):
     assert_right(program, batch)
 
 
+@pytest.mark.jax_version
 def test_symbolic_shapes(on_a_tpu_machine):
     shapes = jax.export.symbolic_args_specs(FEW_CLASSES, ("b, t, _", "b, u", "b", "b"))
     assert_right(export_for_tpu(training_step(ctc_loss), *shapes).call, FEW_CLASSES)
