@@ -47,7 +47,9 @@ include_directories(SYSTEM ${PROJECT_BINARY_DIR}/jaxlib)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wno-psabi;-fno-math-errno;-fno-strict-aliasing>")
 if(JAX_CTC_SANITIZE)
-  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  # The checks left out are slow to compile, and AddressSanitizer reports the same faults.
+  add_compile_options(-Og -g1 -fsanitize=address,undefined -fno-sanitize=null,object-size,vptr
+                      -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

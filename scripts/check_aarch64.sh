@@ -5,6 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$PWD/build/aarch64
 root=$work/root
+unset PYTHONDONTWRITEBYTECODE  # Under qemu, compiling jax's sources takes a minute.
 
 if [ ! -e "$work/python" ]; then
   apt-get update -qq

@@ -6,6 +6,8 @@ repository=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
+export PIP_COMPILE=false UV_PYTHON_DOWNLOADS=never
 
 python3.12 -m venv tools
 tools/bin/pip install -q build auditwheel uv
