@@ -17,7 +17,7 @@ from jax import Array
 from jax.core import max_dim
 from jax.interpreters import ad
 
-from jax_ctc._plain.batch import FrameStats, real_dtype, widen
+from jax_ctc._plain.batch import FrameStats, real_dtype
 from jax_ctc._plain.loss import LossOptions
 from jax_ctc._xla import (
     CLIP,
@@ -33,6 +33,7 @@ from jax_ctc._xla import (
 )
 
 PLATFORMS = {"cpu": KERNEL, "cuda": KERNEL, "other": PLAIN}
+_ONLY_ON_A_CPU = {"cpu": KERNEL, "cuda": COMPOSED, "other": COMPOSED}
 
 
 class SeparatePasses:
@@ -90,6 +91,7 @@ class SeparatePasses:
         ad.primitive_transposes[self._tangent.primitive] = self._tangent_transpose
 
     def posteriors(self, *inputs: Array, options: LossOptions, backend: str) -> Array:
+        options = options._replace(gives_posteriors=True)
         saved = self.forward(*inputs, options=options, backend=backend)
         options, cotangents = _for_posteriors(options, jnp.ones_like(saved[0]))
         return self.backward(*inputs, *saved, cotangents, options=options, backend=backend)[0]
@@ -164,30 +166,23 @@ class FusedPasses:
         self.forward = Operation(
             "loss_forward",
             changed(results=self._saved),
-            platforms={"cpu": KERNEL, "cuda": COMPOSED, "other": COMPOSED},
-            composed=self._one_pass_and_then_the_other,
+            platforms=_ONLY_ON_A_CPU,
+            composed=self._forward_elsewhere,
         )
-        self._scale = Operation(
+        self.backward = Operation(
             "loss_backward",
             changed(
                 operands={**signature.operands, **saved, "cotangents": row},
-                results=_gradient,
+                results=_scaled_gradient,
                 like_logits=["unit_gradient"],
             ),
-            platforms={"cpu": KERNEL, "cuda": PLAIN, "other": PLAIN},
-            plain=lambda *args: [plain.scaled_gradient(*args)],
+            platforms=_ONLY_ON_A_CPU,
+            composed=self._backward_elsewhere,
         )
         ad.primitive_jvps[self.forward.primitive] = self._forward_jvp
-        ad.primitive_jvps[self._scale.primitive] = functools.partial(
-            _plain_jvp, self._scale, self._recomputed_gradient
+        ad.primitive_jvps[self.backward.primitive] = functools.partial(
+            _plain_jvp, self.backward, self._recomputed_gradient
         )
-
-    def backward(
-        self, logits: Array, *rest: Array, options: LossOptions, backend: str
-    ) -> list[Array]:
-        # XLA scales in place, or not at all by a constant 1. The kernel is quicker at narrowing.
-        backend = "jax" if logits.dtype == real_dtype(logits.dtype) else backend
-        return self._scale(logits, *rest, options=options, backend=backend)
 
     def posteriors(self, *inputs: Array, options: LossOptions, backend: str) -> Array:
         options = options._replace(gives_posteriors=True)
@@ -202,19 +197,26 @@ class FusedPasses:
         (gradient,) = _gradient(options, clip)
         return [losses, stats, gradient._replace(dtype=losses.dtype)]
 
-    def _one_pass_and_then_the_other(
+    def _forward_elsewhere(
         self, logits: Array, *rest: Array, options: LossOptions, backend: str
     ) -> list[Array]:
-        inputs, options = (widen(logits), *rest), options._replace(saves_gradient=False)
+        """Gives zeros for the gradient. Nothing reads them, so XLA drops them."""
+        separate = options._replace(saves_gradient=False)
+        losses, stats, *_ = self._separate.forward(logits, *rest, options=separate, backend=backend)
+        return [losses, stats, jnp.zeros_like(logits, losses.dtype)]
+
+    def _backward_elsewhere(
+        self, *operands: Array, options: LossOptions, backend: str
+    ) -> list[Array]:
+        """Repeats the forward call. Within one program, XLA merges that with the first."""
+        *inputs, _, _, _, cotangents = operands
+        options = options._replace(saves_gradient=False)
         saved = self._separate.forward(*inputs, options=options, backend=backend)
-        losses, stats, *_ = saved
-        cotangents = jnp.ones_like(losses)
         if options.gives_posteriors:
             options, cotangents = _for_posteriors(options, cotangents)
-        (gradient,) = self._separate.backward(
+        return self._separate.backward(
             *inputs, *saved, cotangents, options=options, backend=backend
         )
-        return [losses, stats, gradient]
 
     def _forward_jvp(
         self, inputs: Any, directions: Any, *, options: LossOptions, backend: str
@@ -245,6 +247,12 @@ def _no_changes(saved: list[Array]) -> list[Any]:
 
 def _gradient(_: LossOptions, clip: Operands) -> list[Result]:
     return [Result(CLIP, clip.logits.shape, clip.logits.dtype, like_logits=True)]
+
+
+def _scaled_gradient(options: LossOptions, clip: Operands) -> list[Result]:
+    (gradient,) = _gradient(options, clip)
+    is_same_type = gradient.dtype == clip.unit_gradient.dtype
+    return [gradient._replace(reuses="unit_gradient" if is_same_type else None)]
 
 
 def _plain_jvp(

@@ -30,8 +30,6 @@ from jax_ctc._xla import (
 
 INPUTS = {"logits": CLIP, "logit_lengths": CLIP, "labels": ROW, "label_lengths": ROW}
 _FEW_CLASSES = 256
-# Scaling this many classes takes about as long as the work that fusing saves for one label.
-_CLASSES_FOR_A_LABEL = 16
 
 
 class LossPrimitives:
@@ -81,7 +79,7 @@ def _options_for_gradient(
 
     Shapes are fixed before the platform is known. A wrong guess costs only time. The kernels leave
     plain JAX's room unused, and plain JAX without it sweeps forward a second time. Other devices
-    than a CPU make fused passes by running one and then the other.
+    than a CPU run separate passes in place of fused ones.
     """
     if backend == "jax" or (backend == "auto" and not default_platform_has_kernels()):
         return options._replace(saves_occupancy=True)
@@ -89,23 +87,17 @@ def _options_for_gradient(
 
 
 def _should_fuse(
-    logits: Array, logit_lengths: Array, labels: Array, label_lengths: Array, *_: Array
+    logits: Array, logit_lengths: Array, _: Array, label_lengths: Array, *__: Array
 ) -> bool:
-    """Whether a CPU is quicker making both passes in the forward call.
+    """Whether a CPU should write the whole gradient in the forward call.
 
-    That saves a second set of exponentials and a second forward sweep. It costs one more trip
-    through the gradient's memory, which for 16-bit logits is twice their size. The number of clips
-    plays no part, since the choice changes the gradient's last bits.
+    That saves a second set of exponentials, and costs one more trip through the gradient's memory,
+    which with many classes is no cheaper. Rows that share a clip need their cotangents first. The
+    number of clips plays no part, since the choice changes the gradient's last bits.
     """
-    classes, width = logits.shape[-1], labels.shape[-1]
-    rows_share_clips = logit_lengths.shape != label_lengths.shape
-    if rows_share_clips or jax.export.is_symbolic_dim(classes):
-        return False
-    if classes <= _FEW_CLASSES:
-        return True
-    if logits.dtype != real_dtype(logits.dtype) or jax.export.is_symbolic_dim(width):
-        return False
-    return classes <= _CLASSES_FOR_A_LABEL * width
+    classes = logits.shape[-1]
+    has_few_classes = not jax.export.is_symbolic_dim(classes) and classes <= _FEW_CLASSES
+    return has_few_classes and logit_lengths.shape == label_lengths.shape
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))

@@ -21,8 +21,8 @@ class LossOptions(NamedTuple):
     is_packed: bool = False
     max_label_length: int = NO_LIMIT  # Of a packed clip.
     saves_checkpoints: bool = True  # If not, a packed batch's backward pass makes them again.
-    saves_gradient: bool = False  # Whether the forward call also makes the backward pass.
-    gives_posteriors: bool = False  # In place of that gradient.
+    saves_gradient: bool = False  # Whether the forward call saves the whole unscaled gradient.
+    gives_posteriors: bool = False  # Whether the calls are for the posteriors, not the gradient.
 
 
 class Saved(NamedTuple):
@@ -129,8 +129,9 @@ def gradient(
     It recomputes whatever `forward` has not saved. With nothing saved, it is itself differentiable
     to any order.
     """
+    size = logits.shape[0]
     penalties = in_force(options, penalties, logits)
-    live = _frames_with_gradient(length, logits.shape[0])
+    live = (jnp.arange(size) < length) | ~batch.is_valid_length(length, size)
     weights, poisoned = weigh(losses, cotangents)
     frames = Frames.read(logits, live & jnp.isfinite(losses).any(), saved_stats)
 
@@ -151,28 +152,6 @@ def gradient(
     )
     result = frames.gradient(options, occupancy, weights.sum(), poisoned.any())
     return jnp.where(live[:, None], result, 0).astype(logits.dtype)
-
-
-def scaled_gradient(_: LossOptions, logits: Array, length: Array, *operands: Array) -> Array:
-    """`gradient` for a clip with one row, from the gradient that a cotangent of 1 would give.
-
-    The operands end with the loss, the statistics, that gradient and the cotangent.
-    """
-    *_rest, loss, _stats, unit_gradient, cotangent = operands
-    live = _frames_with_gradient(length, logits.shape[0])
-    return scale(unit_gradient, cotangent, live & (loss != jnp.inf)).astype(logits.dtype)
-
-
-def scale(unit_gradient: Array, cotangents: Array, has_gradient: Array) -> Array:
-    """The `[T, V]` gradient times the cotangents, which are `[T]` or `[1]`.
-
-    A cotangent of 0 hides NaN, and one that is not finite gives NaN in the frames that have a
-    gradient. Each `where` asks only about the cotangents, so XLA drops it if they are constants.
-    """
-    cotangents = cotangents[:, None]
-    is_ordinary = jnp.isfinite(cotangents) & (cotangents != 0)
-    otherwise = jnp.where(has_gradient[:, None] & (cotangents != 0), jnp.nan, 0)
-    return jnp.where(is_ordinary, unit_gradient * cotangents, otherwise.astype(cotangents.dtype))
 
 
 def tangents(
@@ -200,10 +179,6 @@ def tangents(
         return jnp.where(jnp.isnan(loss[0]), jnp.nan, change)
 
     return lax.map(row_tangent, (labels, label_lengths, penalties, losses))
-
-
-def _frames_with_gradient(length: Array, size: int) -> Array:
-    return (jnp.arange(size) < length) | ~batch.is_valid_length(length, size)
 
 
 def row_loss(

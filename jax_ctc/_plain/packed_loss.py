@@ -90,16 +90,6 @@ def gradient(
     return jnp.where(places.live[:, None], result, 0).astype(pack.logits.dtype)
 
 
-def scaled_gradient(options: LossOptions, *operands: Array) -> Array:
-    """As `loss.scaled_gradient`."""
-    *inputs, losses, _, unit_gradient, cotangents = operands
-    pack = Pack(*inputs)
-    places = _find_places(options, pack)
-    has_gradient = places.live & (losses != jnp.inf)[places.clip_of_frame]
-    scaled = loss.scale(unit_gradient, cotangents[places.clip_of_frame], has_gradient)
-    return scaled.astype(pack.logits.dtype)
-
-
 def tangents(options: LossOptions, *operands: Array) -> Array:
     """As `loss.tangents`. The operands are the inputs, the losses and the direction."""
     *inputs, losses, direction = operands

@@ -208,7 +208,6 @@ class Operation:
         clip = self.signature.one_clip(ctx.avals_in)
         results = self.signature.describe(clip, options)
         results += declared_buffers(self.name, options, clip, extension)
-        first_state = len(ctx.avals_out) - len(self.signature.state)
         call = custom_call.CustomCall(
             extension.target(self.name),
             options,
@@ -219,8 +218,9 @@ class Operation:
             ],
             results_like_logits=[result.like_logits for result in results],
             aliases={
-                list(self.signature.operands).index(name): result
-                for result, name in enumerate(self.signature.state, first_state)
+                list(self.signature.operands).index(result.reuses): index
+                for index, result in enumerate(results)
+                if result.reuses
             },
         )
         if xla_can_divide and sharding.may_be_partitioned(ctx):

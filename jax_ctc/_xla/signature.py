@@ -51,6 +51,7 @@ class Result(NamedTuple):
     shape: tuple[int, ...]
     dtype: DTypeLike
     like_logits: bool = False  # Laid out and sharded as the first operand is.
+    reuses: str | None = None  # An operand of the same type, whose buffer XLA may give it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Signature:
 
         def updated(name: str) -> Result:
             kind, old = self.operands[name], getattr(clip, name)
-            return Result(kind, old.shape[1:] if kind is ROW else old.shape, old.dtype)
+            return Result(kind, old.shape[1:] if kind is ROW else old.shape, old.dtype, reuses=name)
 
         return [*self.results(options, clip), *map(updated, self.state)]
 

@@ -1,4 +1,4 @@
-"""A CPU makes the forward and the backward pass in one call or in two, with the same results."""
+"""However a CPU divides the passes between its two calls, the results are the same."""
 
 from unittest import mock
 
@@ -8,7 +8,6 @@ import numpy as np
 import oracle
 import packing
 import pytest
-from loss_checks import custom_calls
 
 from jax_ctc import ctc_loss, ctc_posteriors, packed_ctc_loss
 from jax_ctc._ops import loss_primitives
@@ -27,10 +26,10 @@ def cpu_kernels(kernels):
         pytest.skip("Only the CPU's kernels have a choice.")
 
 
-@pytest.fixture(scope="class", params=["one call", "two calls"])
+@pytest.fixture(scope="class", params=["fused", "separate"])
 def calls(request, cpu_kernels):
     """For a whole class, since each change of the choice discards every compiled program."""
-    fuses = request.param == "one call"
+    fuses = request.param == "fused"
     with mock.patch.object(loss_primitives, "_should_fuse", return_value=fuses):
         jax.clear_caches()
         yield
@@ -123,27 +122,11 @@ def test_a_short_clip_has_the_same_bits_alone(cpu_kernels, options):
         np.testing.assert_equal([np.asarray(x[row]) for x in together], [*map(np.asarray, alone)])
 
 
-def test_a_clip_too_long_to_keep_whole(cpu_kernels):
-    batch = oracle.random_batch(2, 1, 700, 340, 40)
+@pytest.mark.parametrize("classes", [40, 900])
+def test_a_clip_too_long_to_keep_whole(cpu_kernels, classes):
+    batch = oracle.random_batch(2, 1, 700, 340, classes)
     _, gradient, _ = everything(np.ones(1, np.float32), *batch)
     np.testing.assert_allclose(gradient, oracle.loss_and_gradient(*batch)[1], atol=1e-5)
-
-
-@pytest.mark.jax_version
-@pytest.mark.parametrize(
-    ("rows", "classes", "count"),
-    [
-        ((), 30, 1),
-        ((), 500, 1),
-        ((), 5000, 2),
-        ((3,), 30, 2),
-    ],
-)
-def test_which_batches_take_one_call(cpu_kernels, rows, classes, count):
-    logits = jax.ShapeDtypeStruct((4, *[1 for _ in rows], 100, classes), np.float32)
-    labels = jax.ShapeDtypeStruct((4, *rows, 40), np.int32)
-    _, names = custom_calls(jax.grad(lambda *batch: ctc_loss(*batch).mean()), logits, labels)
-    assert len(names) == count
 
 
 @pytest.mark.jax_version

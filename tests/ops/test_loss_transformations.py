@@ -19,6 +19,7 @@ pytestmark = pytest.mark.jax_version
 
 BATCH = oracle.random_batch(0, 6, 20, 5, 7)
 LOSSES, GRADIENT = oracle.loss_and_gradient(*BATCH)
+ONE_CALL_EACH_WAY = ["loss_backward", "loss_forward"]
 
 
 def summed(loss):
@@ -52,7 +53,7 @@ def test_nested_vmap_is_one_call_and_no_loop():
     assert custom_calls(jax.vmap(jax.vmap(ctc_loss)), *batch)[1] == ["loss"]
     for function in (summed(jax.vmap(jax.vmap(ctc_loss))), jax.vmap(jax.vmap(summed(ctc_loss)))):
         text, calls = custom_calls(function, *batch)
-        assert calls == custom_calls(summed(ctc_loss), *BATCH)[1] != []
+        assert calls == ONE_CALL_EACH_WAY
         assert " while(" not in text
 
 

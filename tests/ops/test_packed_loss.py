@@ -107,7 +107,7 @@ def test_segments_that_span_several_blocks_of_a_gpu(backend):
     assert_accurate(packing.random_packs(2, rows, 470, 390, 40), backend, 3, 1.0)
 
 
-@pytest.mark.parametrize("classes", [6, 700])
+@pytest.mark.parametrize("classes", [6, 300])
 @pytest.mark.native_only  # Plain JAX has no checkpoints.
 def test_checkpoints_that_are_made_again_change_no_bit(backend, classes, monkeypatch):
     rows = [[(150, 130), (20, 3), (2, 4)], [(0, 0), (33, 17), (17, 0)]]

@@ -28,7 +28,7 @@ from jax_ctc._plain import accurate
 
 FRAMES = 23
 FEW_CLASSES = oracle.random_batch(0, 3, FRAMES, 5, 7)
-MANY_CLASSES = oracle.random_batch(1, 3, FRAMES, 5, 200)
+MANY_CLASSES = oracle.random_batch(1, 3, FRAMES, 5, 300)
 
 
 @pytest.fixture

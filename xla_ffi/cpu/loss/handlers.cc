@@ -81,15 +81,28 @@ ffi::Future LossAlone(const Call& call, ThreadPool& pool) {
                  JAX_CTC_DISPATCH(LossForwardFrames), JAX_CTC_DISPATCH(LossForward));
 }
 
+// Whether the forward call makes both passes, and saves the gradient of the labels and the blank in
+// place of checkpoints. There is room for that only with many classes. The posteriors' two calls
+// differ in their options, so one cannot do the other's work.
+bool SavesColumns(const LossProblem& problem, const Call& call) {
+  return problem.label_logits && problem.labels.rows_per_clip == 1 &&
+         !call.Flag("gives_posteriors");
+}
+
 ffi::Future Forward(const Call& call, ThreadPool& pool) {
-  if (!call.Flag("saves_gradient")) {
-    return RunPass(pool, ReadForwardCall(call, /*has_checkpoints=*/true),
-                   JAX_CTC_DISPATCH(LossForwardFrames), JAX_CTC_DISPATCH(LossForward));
+  if (call.Flag("saves_gradient")) {
+    const LossProblem problem = ReadBothPassesCall(call);
+    AdviseHugeGradientPages(problem);
+    return RunPass(pool, problem, JAX_CTC_DISPATCH(LossBothPassesFrames),
+                   JAX_CTC_DISPATCH(LossBothPasses));
   }
-  const LossProblem problem = ReadBothPassesCall(call);
-  AdviseHugeGradientPages(problem);
-  return RunPass(pool, problem, JAX_CTC_DISPATCH(LossWithGradientFrames),
-                 JAX_CTC_DISPATCH(LossWithGradient));
+  LossProblem problem = ReadForwardCall(call, /*has_checkpoints=*/true);
+  LatticeStage stage = JAX_CTC_DISPATCH(LossForward);
+  if (SavesColumns(problem, call)) {
+    problem.checkpoints = nullptr;
+    stage = JAX_CTC_DISPATCH(LossBothPasses);
+  }
+  return RunPass(pool, problem, JAX_CTC_DISPATCH(LossForwardFrames), stage);
 }
 
 // `LossBackward` for an unpacked clip with no checkpoints. It first makes them, at their true size.
@@ -109,12 +122,21 @@ void SweepAgainAndBackward(const LossProblem& saved, int64_t clip, bool frames_d
   JAX_CTC_DISPATCH(LossBackward)(problem, clip, frames_done, scratch);
 }
 
+// A plain sum has cotangents of 1, which leave nothing to do in place.
+double ScalingNanoseconds(const LossProblem& problem) {
+  const bool is_sum = VisitStorage(problem.logits.type, [&]<class Storage>() {
+    return problem.Rows() > 0 && problem.Cotangent<RealFor<Storage>>(0) == 1;
+  });
+  const bool is_in_place = problem.gradient == problem.unit_gradient;
+  return LogitCount(problem.logits) * (!is_in_place ? 0.3 : is_sum ? 0.01 : 0.15);
+}
+
 ffi::Future Scale(const Call& call, ThreadPool& pool) {
   const LossProblem problem = ReadScaleCall(call);
   AdviseHugeGradientPages(problem);
   const auto scale = JAX_CTC_DISPATCH(ScaleUnitGradient);
   return ParallelFor(
-      pool, problem.logits.clips, 0.3 * LogitCount(problem.logits), [=](int64_t clip, Scratch&) {
+      pool, problem.logits.clips, ScalingNanoseconds(problem), [=](int64_t clip, Scratch&) {
         problem.logits.starts ? scale(Unpack(problem, clip), 0) : scale(problem, clip);
       });
 }
@@ -123,9 +145,10 @@ ffi::Future Backward(const Call& call, ThreadPool& pool) {
   if (call.Flag("saves_gradient")) return Scale(call, pool);
   const LossProblem problem = ReadBackwardCall(call);
   AdviseHugeGradientPages(problem);
-  return RunPass(
-      pool, problem, JAX_CTC_DISPATCH(LossBackwardFrames),
-      call.Flag("saves_checkpoints") ? JAX_CTC_DISPATCH(LossBackward) : SweepAgainAndBackward);
+  LatticeStage stage = JAX_CTC_DISPATCH(LossBackward);
+  if (!call.Flag("saves_checkpoints")) stage = SweepAgainAndBackward;
+  if (SavesColumns(problem, call)) stage = JAX_CTC_DISPATCH(LossBackwardFromColumns);
+  return RunPass(pool, problem, JAX_CTC_DISPATCH(LossBackwardFrames), stage);
 }
 
 const bool kRegistered = Register<LossAlone>("loss", std::array{kFrameStats}) &&

@@ -22,21 +22,27 @@ void LossBackwardFrames(const LossProblem& problem, int64_t clip, int64_t begin,
 template <Isa>
 void LossBackward(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch);
 
-// Both passes at once, for clips with one row. The first stage gives statistics and the softmax.
+// For clips with one row, the forward call can make both passes. With a unit gradient to write, its
+// first stage gives the statistics and the softmax. Otherwise that is LossForwardFrames.
 template <Isa>
-void LossWithGradientFrames(const LossProblem& problem, int64_t clip, int64_t begin, int64_t end);
+void LossBothPassesFrames(const LossProblem& problem, int64_t clip, int64_t begin, int64_t end);
 
 template <Isa>
-void LossWithGradient(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch);
+void LossBothPasses(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch);
 
-// The backward call that follows: a clip's gradient is its unit gradient times its cotangent.
+// The backward call after both passes, if they wrote a unit gradient.
 template <Isa>
 void ScaleUnitGradient(const LossProblem& problem, int64_t clip);
+
+// The backward call after both passes, if they saved only the gradient of the labels and the blank.
+template <Isa>
+void LossBackwardFromColumns(const LossProblem& problem, int64_t clip, bool frames_done,
+                             Scratch& scratch);
 
 // Whether the kernel for short clips runs. That changes the rounding, so it must not depend on
 // their number. Past these limits it gains little.
 inline bool HasShortClips(const LossProblem& problem) {
-  const bool is_one_call = !problem.checkpoints && !problem.cotangents;
+  const bool is_one_call = !problem.checkpoints && !problem.label_logits && !problem.cotangents;
   return is_one_call && problem.labels.rows_per_clip == 1 && problem.labels.width <= 20 &&
          problem.logits.frames <= 80 && problem.logits.classes <= 256;
 }

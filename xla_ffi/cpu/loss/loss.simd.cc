@@ -4,6 +4,7 @@
 
 #include "cpu/loss/gradient_frames.h"
 #include "cpu/loss/row_lattice.h"
+#include "cpu/loss/saved_columns.h"
 
 namespace jax_ctc::cpu {
 namespace {
@@ -63,11 +64,11 @@ void SweepForward(const LossProblem& problem, int64_t clip, ClipLattices<Real>& 
   }
 }
 
-// Walks the rows back through the clip, and writes the classes that they use to `gradient`, which
-// is its first frame. `prepare(begin, frames)` must move the columns to that chunk.
-template <class Out, class Real, class Prepare>
+// Walks the rows back through the clip. For each chunk, `prepare(begin, frames)` must move the
+// columns there, and `finish(begin, frames, gradient)` gets their gradient.
+template <class Real, class Prepare, class Finish>
 void SweepBackward(const LossProblem& problem, int64_t clip, ClipWeights<Real> weights,
-                   ClipLattices<Real>& lattices, Out* gradient, Scratch& scratch, Prepare prepare) {
+                   ClipLattices<Real>& lattices, Scratch& scratch, Prepare prepare, Finish finish) {
   for (auto& row : lattices.rows) row.StartBackward(scratch);
   const typename RowLattice<Real>::BackwardSpace space(lattices.longest, scratch);
   const Columns<Real>& columns = lattices.columns;
@@ -83,7 +84,7 @@ void SweepBackward(const LossProblem& problem, int64_t clip, ClipWeights<Real> w
       row.Backward(begin, problem.RowWeight<Real>(row.row()), space, totals);
     }
     columns.ToGradient(totals, weights.softmax_weight, problem.HasSoftmaxTerm());
-    columns.Write(totals, frames, gradient + begin * problem.logits.frame_stride);
+    finish(begin, frames, totals);
   }
 }
 
@@ -120,14 +121,17 @@ void Backward(const LossProblem& problem, int64_t clip, bool frames_done, Scratc
 
   ClipLattices<Real> lattices(problem, clip, scratch,
                               [&](int64_t row) { return problem.RowWeight<Real>(row) != 0; });
-  Storage* const gradient = problem.Gradient<Storage>(clip, 0);
-  SweepBackward(
-      problem, clip, weights, lattices, gradient, scratch, [&](int64_t begin, int frames) {
-        if (!frames_done && !lattices.columns.dense()) {
-          BackwardFrames<Storage>(problem, clip, weights, begin, begin + frames);
-        }
-        lattices.columns.template Read<Storage>(clip, begin, frames, problem.Stats<Real>(clip));
-      });
+  Columns<Real>& columns = lattices.columns;
+  const auto prepare = [&](int64_t begin, int frames) {
+    if (!frames_done && !columns.dense()) {
+      BackwardFrames<Storage>(problem, clip, weights, begin, begin + frames);
+    }
+    columns.template Read<Storage>(clip, begin, frames, problem.Stats<Real>(clip));
+  };
+  const auto write = [&](int64_t begin, int frames, Column<Real>* gradient) {
+    columns.Write(gradient, frames, problem.Gradient<Storage>(clip, begin));
+  };
+  SweepBackward(problem, clip, weights, lattices, scratch, prepare, write);
 }
 
 // Whether a clip's columns and shares are few enough to keep. Making them again from checkpoints is
@@ -142,6 +146,8 @@ bool FitsInCache(const LossProblem& problem, int64_t clip) {
   return problem.logits.Length(clip) * double(frame_bytes) <= kMostBytes;
 }
 
+// Makes both passes with a cotangent of 1. It writes the whole unit gradient if the problem has
+// one, and otherwise saves that of the columns.
 template <class Storage, class Real = RealFor<Storage>>
 void BothPasses(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch) {
   const int64_t length = problem.logits.Length(clip);
@@ -149,30 +155,64 @@ void BothPasses(const LossProblem& problem, int64_t clip, bool frames_done, Scra
   ClipLattices<Real> lattices(
       problem, clip, scratch, [](int64_t) { return true; },
       keeps_all ? CeilDiv(length, kChunkFrames) : 0);
-  for (auto& row : lattices.rows)
+  for (auto& row : lattices.rows) {
     keeps_all ? row.KeepShares(scratch) : row.KeepCheckpoints(scratch);
+  }
   Columns<Real>& columns = lattices.columns;
   FrameStats<Real>* const stats = problem.Stats<Real>(clip);
 
   SweepForward<Storage>(problem, clip, lattices, [&](int64_t begin, int64_t end) {
     if (frames_done) return;
-    columns.dense() ? NormalizeFrames<Storage>(problem.logits, clip, begin, end, stats)
-                    : StartGradient<Storage>(problem, problem.logits, clip, begin, end);
+    if (problem.unit_gradient && !columns.dense()) {
+      StartGradient<Storage>(problem, problem.logits, clip, begin, end);
+    } else {
+      NormalizeFrames<Storage>(problem.logits, clip, begin, end, stats);
+    }
   });
   const ClipWeights<Real> weights = WeighClip<Real>(problem, clip);
-  FillFramesWithoutOccupancy(problem, clip, weights);
+  if (problem.unit_gradient) FillFramesWithoutOccupancy(problem, clip, weights);
   if (!weights.HasOccupancy()) return;
-  Real* const gradient = problem.UnitGradient<Real>(clip, 0);
-  SweepBackward(problem, clip, weights, lattices, gradient, scratch,
-                [&](int64_t begin, int frames) {
-                  keeps_all ? columns.Recall(begin, frames, stats)
-                            : columns.template Read<Storage>(clip, begin, frames, stats);
-                });
+
+  const auto prepare = [&](int64_t begin, int frames) {
+    keeps_all ? columns.Recall(begin, frames, stats)
+              : columns.template Read<Storage>(clip, begin, frames, stats);
+  };
+  const auto write = [&](int64_t begin, int frames, Column<Real>* gradient) {
+    if (problem.unit_gradient) {
+      columns.Write(gradient, frames, problem.UnitGradient<Real>(clip, begin));
+    } else {
+      SavedColumns<Real>(problem, clip, columns.count()).Save(begin, frames, gradient);
+    }
+  };
+  SweepBackward(problem, clip, weights, lattices, scratch, prepare, write);
+}
+
+// The backward call after BothPasses has saved the columns' gradient. It needs no lattice.
+template <class Storage, class Real = RealFor<Storage>>
+void BackwardFromColumns(const LossProblem& problem, int64_t clip, bool frames_done,
+                         Scratch& scratch) {
+  const ClipWeights<Real> weights = WeighClip<Real>(problem, clip);
+  const int64_t length = weights.HasOccupancy() ? problem.logits.Length(clip) : 0;
+  if (!frames_done) BackwardFrames<Storage>(problem, clip, weights, length, problem.logits.frames);
+  if (length == 0 || !IsValidRow(problem.logits, problem.labels, clip)) return;
+
+  Columns<Real> columns(problem.logits, problem.labels.width, scratch);
+  columns.Include(problem.labels.Row(clip), problem.labels.lengths[clip]);
+  const SavedColumns<Real> saved(problem, clip, columns.count());
+  Column<Real>* const gradient = scratch.Take<Column<Real>>(columns.count());
+  for (int64_t begin = 0; begin < length; begin += kChunkFrames) {
+    const int frames = Min<int64_t>(kChunkFrames, length - begin);
+    if (!frames_done) BackwardFrames<Storage>(problem, clip, weights, begin, begin + frames);
+    saved.LoadScaled(begin, frames, problem.RowWeight<Real>(clip), gradient);
+    columns.Write(gradient, frames, problem.Gradient<Storage>(clip, begin));
+  }
 }
 
 template <class Storage, class Real = RealFor<Storage>>
 void ScaleClip(const LossProblem& problem, int64_t clip) {
   const Logits& logits = problem.logits;
+  const bool is_in_place = problem.gradient == problem.unit_gradient;
+  if (is_in_place && problem.Cotangent<Real>(clip) == 1) return;
   const ClipWeights<Real> weights = WeighClip<Real>(problem, clip);
   const int64_t length = weights.HasOccupancy() ? weights.frames : 0;
   const int64_t together = logits.frame_stride == logits.classes ? length : 1;  // Adjacent frames.
@@ -214,7 +254,7 @@ void LossBackward(const LossProblem& problem, int64_t clip, bool frames_done, Sc
 }
 
 template <Isa>
-void LossWithGradientFrames(const LossProblem& problem, int64_t clip, int64_t begin, int64_t end) {
+void LossBothPassesFrames(const LossProblem& problem, int64_t clip, int64_t begin, int64_t end) {
   end = Min<int64_t>(end, problem.logits.Length(clip));
   VisitStorage(problem.logits.type, [&]<class Storage>() {
     StartGradient<Storage>(problem, problem.logits, clip, begin, end);
@@ -222,10 +262,17 @@ void LossWithGradientFrames(const LossProblem& problem, int64_t clip, int64_t be
 }
 
 template <Isa>
-void LossWithGradient(const LossProblem& problem, int64_t clip, bool frames_done,
-                      Scratch& scratch) {
+void LossBothPasses(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch) {
   VisitStorage(problem.logits.type,
                [&]<class Storage>() { BothPasses<Storage>(problem, clip, frames_done, scratch); });
+}
+
+template <Isa>
+void LossBackwardFromColumns(const LossProblem& problem, int64_t clip, bool frames_done,
+                             Scratch& scratch) {
+  VisitStorage(problem.logits.type, [&]<class Storage>() {
+    BackwardFromColumns<Storage>(problem, clip, frames_done, scratch);
+  });
 }
 
 template <Isa>
@@ -237,8 +284,9 @@ template void LossForwardFrames<kIsa>(const LossProblem&, int64_t, int64_t, int6
 template void LossForward<kIsa>(const LossProblem&, int64_t, bool, Scratch&);
 template void LossBackwardFrames<kIsa>(const LossProblem&, int64_t, int64_t, int64_t);
 template void LossBackward<kIsa>(const LossProblem&, int64_t, bool, Scratch&);
-template void LossWithGradientFrames<kIsa>(const LossProblem&, int64_t, int64_t, int64_t);
-template void LossWithGradient<kIsa>(const LossProblem&, int64_t, bool, Scratch&);
+template void LossBothPassesFrames<kIsa>(const LossProblem&, int64_t, int64_t, int64_t);
+template void LossBothPasses<kIsa>(const LossProblem&, int64_t, bool, Scratch&);
+template void LossBackwardFromColumns<kIsa>(const LossProblem&, int64_t, bool, Scratch&);
 template void ScaleUnitGradient<kIsa>(const LossProblem&, int64_t);
 
 }  // namespace jax_ctc::cpu
