@@ -1,6 +1,6 @@
 // A label graph as kernels see it: the nodes of its CTC lattice, and the links into each.
 //
-// jax_ctc/_ops/graph_lattice.py has already applied CTC's rules, so none is left here. In a frame,
+// _graph/lattice_builder.py has already applied CTC's rules, so none is left here. In a frame,
 // an emitting node gathers what it held itself and what its links bring, and multiplies that by its
 // class. A junction emits nothing and keeps nothing: it gathers between frames, from nodes of lower
 // levels. Paths start at node 0 before the first frame, and end at a node whose state is final.

@@ -50,7 +50,7 @@ struct LossProblem {
   void* losses;        // Real[rows]
   void* stats;         // FrameStats<Real>[packs, T]
   void* checkpoints;   // Pair<Wide<Real>>[rows, chunks, CheckpointPairs]; null for the loss alone
-  void* label_logits;  // See LabelLogitsPerRow. Null if there are none.
+  void* label_logits;  // See LabelLogitsPerRow, and for a CPU SavedColumns. May be null.
 
   const void* cotangents;  // Real[rows]
   void* gradient;          // Typed and laid out like the logits.

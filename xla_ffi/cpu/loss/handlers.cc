@@ -122,13 +122,15 @@ void SweepAgainAndBackward(const LossProblem& saved, int64_t clip, bool frames_d
   JAX_CTC_DISPATCH(LossBackward)(problem, clip, frames_done, scratch);
 }
 
-// A plain sum has cotangents of 1, which leave nothing to do in place.
+// A plain sum has cotangents of 1, which leave nothing to do in place. The first row is taken as a
+// sign of that, since a wrong estimate changes only the number of threads.
 double ScalingNanoseconds(const LossProblem& problem) {
+  const int64_t count = LogitCount(problem.logits);
+  if (problem.gradient != problem.unit_gradient) return 0.3 * count;
   const bool is_sum = VisitStorage(problem.logits.type, [&]<class Storage>() {
-    return problem.Rows() > 0 && problem.Cotangent<RealFor<Storage>>(0) == 1;
+    return count > 0 && problem.Cotangent<RealFor<Storage>>(0) == 1;
   });
-  const bool is_in_place = problem.gradient == problem.unit_gradient;
-  return LogitCount(problem.logits) * (!is_in_place ? 0.3 : is_sum ? 0.01 : 0.15);
+  return (is_sum ? 0.01 : 0.15) * count;
 }
 
 ffi::Future Scale(const Call& call, ThreadPool& pool) {

@@ -1,5 +1,5 @@
 // The loss kernels. Each pass has a stage that treats frames independently and a stage that sweeps
-// the lattice. They run fused, while a chunk is in cache, unless a clip is shared between threads.
+// the lattice. They alternate while a chunk is in cache, unless threads share the clip.
 #pragma once
 
 #include "core/loss.h"

@@ -1,5 +1,4 @@
-// The gradient of a clip's columns for a cotangent of 1, kept from the forward call to the
-// backward.
+// The gradient of a clip's columns for a cotangent of 1, which the forward call saves.
 //
 // It lies in the room where a GPU keeps the labels' logits: chunk by chunk, and column by column
 // within a chunk. The last chunk has no padding, for which there would be no room.
@@ -24,14 +23,16 @@ class SavedColumns {
       memcpy(chunk, columns, count_ * sizeof(Column<Real>));
       return;
     }
-    for (int64_t c = 0; c < count_; ++c)
+    for (int64_t c = 0; c < count_; ++c) {
       memcpy(chunk + c * frames, columns + c, frames * sizeof(Real));
+    }
   }
 
   void LoadScaled(int64_t begin, int frames, Real weight, Column<Real>* columns) const {
     const Real* const chunk = values_ + begin * count_;
-    if (frames == kChunkFrames)
+    if (frames == kChunkFrames) {
       return Scale(chunk, count_ * frames, weight, reinterpret_cast<Real*>(columns));
+    }
     for (int64_t c = 0; c < count_; ++c) {
       columns[c] = {};
       Scale(chunk + c * frames, frames, weight, reinterpret_cast<Real*>(columns + c));

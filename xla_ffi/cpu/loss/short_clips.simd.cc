@@ -5,8 +5,7 @@
 namespace jax_ctc::cpu {
 namespace {
 
-// Normalises the clips' frames, starts their gradient if there is one, and reads them into the
-// lattices.
+// Normalises the clips' frames, starts any gradient, and reads the frames into the lattices.
 template <class Storage, class Lattices, class Real = RealFor<Storage>>
 void ReadClips(const LossProblem& problem, int64_t first, int clips, Lattices& lattices) {
   // If each clip follows the last in memory, a vector of frames may run on into the next clip.
