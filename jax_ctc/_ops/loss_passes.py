@@ -91,7 +91,6 @@ class SeparatePasses:
         ad.primitive_transposes[self._tangent.primitive] = self._tangent_transpose
 
     def posteriors(self, *inputs: Array, options: LossOptions, backend: str) -> Array:
-        options = options._replace(gives_posteriors=True)
         saved = self.forward(*inputs, options=options, backend=backend)
         options, cotangents = _for_posteriors(options, jnp.ones_like(saved[0]))
         return self.backward(*inputs, *saved, cotangents, options=options, backend=backend)[0]

@@ -3,6 +3,7 @@
 Padded and packed batches each have a set of these, which call the same handlers.
 """
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from types import ModuleType
@@ -45,14 +46,19 @@ class LossPrimitives:
             "loss", signature, platforms=PLATFORMS, plain=lambda *args: [plain.forward(*args)[0]]
         )
         self._separate = SeparatePasses(signature, plain)
+        # A forward call that saves any of the gradient needs one row to a clip, also under `vmap`.
+        self._by_columns = SeparatePasses(dataclasses.replace(signature, sums_rows=True), plain)
         self._fused = FusedPasses(signature, plain, self._separate)
         ad.primitive_jvps[self.loss.primitive] = self._loss_jvp
 
     def passes(self, options: LossOptions) -> SeparatePasses | FusedPasses:
-        return self._fused if options.saves_gradient else self._separate
+        if options.saves_gradient:
+            return self._fused
+        return self._by_columns if options.saves_columns else self._separate
 
     def posteriors(self, *inputs: Array, options: LossOptions, backend: str) -> Array:
-        options = _options_for_gradient(options, backend, inputs)
+        # Saved columns would be those of the gradient, and the posteriors need others.
+        options = _options_for_gradient(options, backend, inputs)._replace(saves_columns=False)
         return self.passes(options).posteriors(*inputs, options=options, backend=backend)
 
     def _loss_jvp(self, inputs: Any, directions: Any, *, options: LossOptions, backend: str) -> Any:
@@ -83,21 +89,23 @@ def _options_for_gradient(
     """
     if backend == "jax" or (backend == "auto" and not default_platform_has_kernels()):
         return options._replace(saves_occupancy=True)
-    return options._replace(saves_gradient=default_kernels_are_for_cpu() and _should_fuse(*inputs))
+    logits, logit_lengths, _, label_lengths, *_ = inputs
+    # Rows that share a clip add to one gradient, so they need their cotangents first.
+    if not default_kernels_are_for_cpu() or logit_lengths.shape != label_lengths.shape:
+        return options
+    fuses = _should_fuse(logits)
+    return options._replace(saves_gradient=fuses, saves_columns=not fuses)
 
 
-def _should_fuse(
-    logits: Array, logit_lengths: Array, _: Array, label_lengths: Array, *__: Array
-) -> bool:
+def _should_fuse(logits: Array) -> bool:
     """Whether a CPU should write the whole gradient in the forward call.
 
     That saves a second set of exponentials, and costs one more trip through the gradient's memory,
-    which with many classes is no cheaper. Rows that share a clip need their cotangents first. The
-    number of clips plays no part, since the choice changes the gradient's last bits.
+    which with many classes is no cheaper. The number of clips plays no part, since the choice
+    changes the gradient's last bits.
     """
     classes = logits.shape[-1]
-    has_few_classes = not jax.export.is_symbolic_dim(classes) and classes <= _FEW_CLASSES
-    return has_few_classes and logit_lengths.shape == label_lengths.shape
+    return not jax.export.is_symbolic_dim(classes) and classes <= _FEW_CLASSES
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))

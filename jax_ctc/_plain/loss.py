@@ -22,6 +22,7 @@ class LossOptions(NamedTuple):
     max_label_length: int = NO_LIMIT  # Of a packed clip.
     saves_checkpoints: bool = True  # If not, a packed batch's backward pass makes them again.
     saves_gradient: bool = False  # Whether the forward call saves the whole unscaled gradient.
+    saves_columns: bool = False  # Whether it may save the blank's and the labels' part of that.
     gives_posteriors: bool = False  # Whether the calls are for the posteriors, not the gradient.
 
 

@@ -111,6 +111,30 @@ class TestEitherWay:
         )
 
 
+@pytest.mark.jax_version
+@pytest.mark.parametrize("classes", [11, 300])
+@pytest.mark.parametrize("mapped", ["logits", "labels", "frames", "counts", "cotangents"])
+def test_mapping_a_gradient_over_any_one_argument(cpu_kernels, mapped, classes):
+    """`vmap` may give rows a clip each in one call and not in the other, and they must agree."""
+    names = "cotangents", "logits", "labels", "frames", "counts"
+    batches = [
+        (np.float32([seed, -2]), *possible_batch(seed, 2, 40, 6, classes)) for seed in (1, 2, 3)
+    ]
+    axes = [0 if name == mapped else None for name in names]
+    stacks = [np.stack(values) for values in zip(*batches, strict=True)]
+    arguments = [x if axis == 0 else x[0] for x, axis in zip(stacks, axes, strict=True)]
+    losses, gradients, posteriors = jax.vmap(everything, axes)(*arguments)
+    for i in range(3):
+        cotangents, *batch = (
+            x[i if axis == 0 else 0] for x, axis in zip(stacks, axes, strict=True)
+        )
+        expected_losses, expected = oracle.loss_and_gradient(*batch)
+        _, minus_posteriors = oracle.loss_and_gradient(*batch, normalize=False)
+        np.testing.assert_allclose(losses[i], expected_losses, rtol=1e-6)
+        np.testing.assert_allclose(gradients[i], cotangents[:, None, None] * expected, atol=2e-5)
+        np.testing.assert_allclose(posteriors[i], -minus_posteriors, atol=1e-5)
+
+
 @pytest.mark.parametrize("options", [{}, {"merge_repeated": False, "delay_penalty": 0.1}])
 def test_a_short_clip_has_the_same_bits_alone(cpu_kernels, options):
     batch = possible_batch(1, 16, 47, 20, 9)

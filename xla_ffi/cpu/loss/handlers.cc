@@ -82,11 +82,12 @@ ffi::Future LossAlone(const Call& call, ThreadPool& pool) {
 }
 
 // Whether the forward call makes both passes, and saves the gradient of the labels and the blank in
-// place of checkpoints. There is room for that only with many classes. The posteriors' two calls
-// differ in their options, so one cannot do the other's work.
+// place of checkpoints. There is room for that only with many classes. Both calls must agree, so
+// the number of rows cannot decide it: under `vmap`, the two calls could divide those differently.
 bool SavesColumns(const LossProblem& problem, const Call& call) {
-  return problem.label_logits && problem.labels.rows_per_clip == 1 &&
-         !call.Flag("gives_posteriors");
+  if (!call.Flag("saves_columns") || !problem.label_logits) return false;
+  if (problem.Rows() == problem.logits.clips) return true;
+  throw std::invalid_argument("saves_columns: each clip must have one row");
 }
 
 ffi::Future Forward(const Call& call, ThreadPool& pool) {
