@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("tables", nargs="*", help="all of the benchmark's, by default")
     parser.add_argument("--only", nargs="+", metavar="ROW", help="measure only these rows")
     parser.add_argument("--without", nargs="+", metavar="COLUMN", default=(), help="skip its calls")
-    parser.add_argument("--quick", action="store_true", help="one short round, to try the code")
+    parser.add_argument("--quick", action="store_true", help="one call each, to try the code")
     parser.add_argument("--isa", help="narrower CPU kernels than the widest: avx2 or baseline")
     parser.add_argument("--save", action="store_true", help="write to benchmarks/results")
     arguments = parser.parse_args()
@@ -94,7 +94,8 @@ def main() -> None:
         parser.error(f"the rows are {', '.join(map(repr, known_rows))}")
 
     if arguments.quick:
-        harness.settings = harness.Settings(0.005, budget_seconds=0, rounds=1, slow_rounds=1)
+        harness.settings.turn_seconds = harness.settings.budget_seconds = 0
+        harness.settings.rounds = harness.settings.slow_rounds = 1
     harness.settings.without = arguments.without
     jax.config.update("jax_platforms", "cpu")
     if hasattr(module, "set_up"):  # It may choose another platform, or fewer cores.

@@ -198,7 +198,8 @@ originals = table(
     "Adapter",
     ADAPTERS,
     ["optax", "keras", "torch", "tensorflow-cpu", "paddlepaddle"],
-    [Target(name, at_least=5) for name in SHAPES],
+    [Target(name, at_least=5) for name in SHAPES]
+    + [Target(name, at_least=10, rows=["`keras.ctc`"]) for name in SHAPES],
 )(speed_ups)
 
 

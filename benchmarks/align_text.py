@@ -160,7 +160,11 @@ def confidences(name: str, flaw: str) -> np.ndarray:
 @table(
     "The text has",
     {flaw: flaw for flaw in ["No flaw", *WRONG_WORDS]},
-    targets=[Target(f"AUC, {title.lower()}", at_least=0.8) for title in PROMPTS],
+    targets=[
+        Target(f"AUC, {title.lower()}", at_least=least, rows=[flaw])
+        for title in PROMPTS
+        for flaw, least in zip(WRONG_WORDS, (0.8, 0.9, 0.9), strict=True)
+    ],
 )
 def confidence(flaw: str) -> Row:
     row: Row = {}

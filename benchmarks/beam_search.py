@@ -57,7 +57,16 @@ SETTINGS = {
 }
 
 
-@table("Search", SETTINGS, [*PEERS, "kenlm"], [Target("Speed-up", at_least=2)])
+@table(
+    "Search",
+    SETTINGS,
+    [*PEERS, "kenlm"],
+    [
+        Target("Speed-up", at_least=2),
+        Target("Speed-up", at_least=20, rows=["Model, beam 16", "Model, beam 100"]),
+        Target("Speed-up", at_least=10, rows=[name for name in SETTINGS if "tight" in name]),
+    ],
+)
 def speech(setting: Setting) -> Row:
     logits, _, lengths, _ = speech_batch()
     clips, vocabulary = unpadded_log_probs(logits, lengths), small_model().vocabulary

@@ -37,7 +37,7 @@ class Speech:
         joined = np.array(jax.nn.log_softmax(np.concatenate(source.clips, dtype=np.float32)))
         self.clips = np.split(joined, np.cumsum([len(clip) for clip in source.clips])[:-1])
         self.arpa = data_folder() / "general.arpa.gz"
-        self.lm = NgramModel.from_arpa(self.arpa, self.vocabulary)
+        self.lm = NgramModel.from_arpa(self.arpa, self.vocabulary, progress=False)
 
     def decoder(self, **options: Any) -> Decoder:
         return Decoder(self.vocabulary, progress=False, **{"lm": self.lm, **options})

@@ -7,11 +7,12 @@ tables were measured.
 """
 
 import re
+import statistics
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks.figures import Result, markdown_header, markdown_row
+from benchmarks.figures import Figure, Result, markdown_header, markdown_row
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -55,7 +56,55 @@ def draw_sources(page: str) -> str:
 
 
 def draw_headline() -> str:
-    return ""
+    """The README's summary. Its figures are those of the pages, without their spreads."""
+
+    def rows_of(name: str) -> Any:
+        return Result.load(name).rows
+
+    def bare(figure: Figure) -> Figure:
+        return figure._replace(spread=None)
+
+    def summary(name: str) -> str:
+        speed_ups = [row["Speed-up"].value for row in rows_of(name).values()]
+        mean, least = Figure(statistics.geometric_mean(speed_ups), "x"), Figure(min(speed_ups), "x")
+        return f"{mean} in geometric mean, and at least {least}"
+
+    costs, prompts = (
+        rows_of("loss.costs")["long-form"],
+        rows_of("decoder.lists")["Letters, beam 16"],
+    )
+    aligned = [row["Speed-up"].value for row in rows_of("forced_align.paths").values()]
+    hour = rows_of("align_text.speed")["Letters, an hour"]["jax_ctc"].scaled(1e-3, "s")
+    cpu = {
+        "Loss and gradient, over the faster of optax and PyTorch": summary("loss.workloads"),
+        "The same on batches of short clips, such as number plates": summary("loss.short"),
+        "Gradient error at 8,000 frames": (
+            f"{costs['Error, jax_ctc']}, where optax's is {costs['Error, optax']}"
+        ),
+        f"Decoding {prompts['Audio']} of real speech with a language model, on one core": (
+            f"{bare(prompts['jax_ctc'])} with {prompts['Error, jax_ctc']} word error. The fastest "
+            f"peer, ctc-beam-decoder, takes {bare(prompts['ctc-beam-decoder'])} with "
+            f"{prompts['Error, ctc-beam-decoder']}"
+        ),
+        "Forced alignment, over torchaudio": (
+            f"{Figure(min(aligned), 'x')} to {Figure(max(aligned), 'x')}, depending on the shape"
+        ),
+        "Subtitles for an hour of speech and a flawed text": f"{bare(hour)} from its logits",
+    }
+    gpu = [
+        (row["B, T, U, V"], bare(row["Speed-up"]), bare(row["Speed-up on the card"]))
+        for row in rows_of("gpu.loss").values()
+    ]
+    return "\n".join(
+        [
+            markdown_header([f"On {Result.load('loss.workloads').machine}", "Result"]),
+            *map(markdown_row, cpu.items()),
+            f"\nOn an {Result.load('gpu.loss').machine}, the loss and its gradient have these "
+            "speed-ups over the\nfastest of optax, PyTorch and cuDNN:\n",
+            markdown_header(["Clips, frames, labels, classes", "Wall time", "Time on the card"]),
+            *map(markdown_row, gpu),
+        ]
+    )
 
 
 def redrawn(page: str) -> str:

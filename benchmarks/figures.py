@@ -43,7 +43,7 @@ class Figure(NamedTuple):
 def _digits(value: float, count: int) -> str:
     if value >= 10 ** (count - 1) - 0.5:
         return f"{value:,.0f}"
-    return f"{value:.0e}" if 0 < value < 1e-3 else f"{value:#.{count}g}"
+    return f"{value:#.{count}g}"
 
 
 def ratio(top: Figure, bottom: Figure) -> Figure:

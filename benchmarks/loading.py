@@ -4,6 +4,7 @@ The files take some minutes to make and 2 GB of disk, and are kept in build/benc
 """
 
 import functools
+import hashlib
 import math
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmarks.figures import Figure, Row, megabytes
+from benchmarks.figures import Figure, Row, megabytes, ratio
 from benchmarks.harness import Target, Unavailable, in_new_process, in_turns, peak_megabytes, table
 from jax_ctc import NgramModel, Vocabulary
 
@@ -93,6 +94,8 @@ class Cost(NamedTuple):
 
 def cost_of(library: str, path: Path) -> Cost:
     """What a new process pays for a model, with the imports that loading brings."""
+    with path.open("rb") as file:  # Brings it into the page cache.
+        hashlib.file_digest(file, "md5")
     start = time.perf_counter()
     if library == "KenLM":
         import kenlm
@@ -112,6 +115,7 @@ def cost_of(library: str, path: Path) -> Cost:
     return Cost(seconds, peak, np.asarray(model.score(VOCABULARY.encode(sentences))) / math.log(10))
 
 
+COLUMNS = "Size", "jax_ctc", "KenLM", "Speed-up", "Peak, jax_ctc", "Peak, KenLM"
 SOURCES = {
     "ARPA": "arpa",
     "KenLM's trie": "trie",
@@ -126,6 +130,7 @@ SOURCES = {
     SOURCES,
     ["pyarrow", "kenlm"],
     [
+        Target("Speed-up", at_least=1, rows=["ARPA"]),
         Target("jax_ctc", at_most=10, rows=["KenLM's trie"]),
         Target("jax_ctc", at_most=60, rows=["KenLM's probing tables"]),
         Target("jax_ctc", at_most=30, rows=["`from_text`"]),
@@ -137,9 +142,12 @@ def models(kind: str) -> Row:
     path = file_of(kind)
     libraries = ["jax_ctc"] if kind in ("safetensors", "txt") else ["jax_ctc", "KenLM"]
     costs = in_turns({x: functools.partial(in_new_process, cost_of, x, path) for x in libraries})
-    row: Row = {"Size": megabytes(path.stat().st_size)}
+    times = {name: Figure.of([x.seconds for x in rounds], "s") for name, rounds in costs.items()}
+    row: Row = dict.fromkeys(COLUMNS)
+    row |= {"Size": megabytes(path.stat().st_size), **times}
+    if "KenLM" in times:
+        row["Speed-up"] = ratio(times["KenLM"], times["jax_ctc"])
     for library, rounds in costs.items():
-        row[library] = Figure.of([cost.seconds for cost in rounds], "s")
         row[f"Peak, {library}"] = Figure(max(cost.peak_megabytes for cost in rounds), "MB")
         expected = costs["jax_ctc"][0].log10_scores
         np.testing.assert_allclose(rounds[0].log10_scores, expected, atol=1e-4)

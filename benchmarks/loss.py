@@ -30,6 +30,8 @@ PEERS = "optax", "torch"
 NEVER_SLOWER = [Target("Speed-up", at_least=1)]
 MANY_CLASSES = 1024
 STEP = with_gradient(ctc_loss, backend="native")
+# XLA must scale the gradient of a mean, but not that of a sum.
+MEAN_STEP = jax.value_and_grad(lambda *batch: ctc_loss(*batch, backend="native").mean())
 VALUE = summed(ctc_loss, backend="native")
 
 
@@ -41,22 +43,34 @@ def read_twice_and_write(logits: np.ndarray, pool: ThreadPoolExecutor) -> None:
 
 
 def beside_peers_and_variants(shape: Shape) -> Row:
-    """The variants share the rounds of the float32 call, and are given as multiples of its time."""
+    """The variants share the rounds of the float32 call, and are given as multiples of a time."""
     batch = random_batch(shape)
-    on_device = Batch(*jax.device_put(batch))
-    variants = {
-        "bfloat16": jitted(STEP, *on_device._replace(logits=on_device.logits.astype(jnp.bfloat16))),
-        "Value alone": jitted(VALUE, *on_device),
-        "Delay penalty": jitted(with_gradient(ctc_loss, delay_penalty=0.01), *on_device),
+    float32 = Batch(*jax.device_put(batch))
+    bfloat16 = float32._replace(logits=float32.logits.astype(jnp.bfloat16))
+    ours = {
+        "jax_ctc": jitted(STEP, *float32),
+        "mean": jitted(MEAN_STEP, *float32),
+        "bfloat16": jitted(STEP, *bfloat16),
+        "bfloat16 mean": jitted(MEAN_STEP, *bfloat16),
+        "value": jitted(VALUE, *float32),
+        "penalty": jitted(with_gradient(ctc_loss, delay_penalty=0.01), *float32),
     }
-    ours = {"jax_ctc": jitted(STEP, *on_device), **variants}
+    has_floor = shape.classes >= MANY_CLASSES
     with ThreadPoolExecutor() as pool:
-        if shape.classes >= MANY_CLASSES:
-            ours["Floor"] = functools.partial(read_twice_and_write, batch.logits, pool)
+        if has_floor:
+            ours["floor"] = functools.partial(read_twice_and_write, batch.logits, pool)
         times = compare(ours, peers.losses(batch))
-    multiples = {name: ratio(times.pop(name), times["jax_ctc"]) for name in variants}
-    over_floor = ratio(times["jax_ctc"], times.pop("Floor")) if "Floor" in times else None
-    return {**shape.column(), **times, **multiples, "Over the floor": over_floor}
+    return {
+        **shape.column(),
+        **{name: times[name] for name in ("jax_ctc", "optax", "PyTorch", "Speed-up")},
+        "Value alone": ratio(times["value"], times["jax_ctc"]),
+        "Delay penalty": ratio(times["penalty"], times["jax_ctc"]),
+        "Mean of the losses": ratio(times["mean"], times["jax_ctc"]),
+        "bfloat16": ratio(times["bfloat16"], times["jax_ctc"]),
+        "bfloat16, mean": ratio(times["bfloat16 mean"], times["mean"]),
+        "Sum / floor": ratio(times["jax_ctc"], times["floor"]) if has_floor else None,
+        "Mean / floor": ratio(times["mean"], times["floor"]) if has_floor else None,
+    }
 
 
 workloads = table(
@@ -68,7 +82,9 @@ workloads = table(
         Target("Speed-up", at_least=30, mean=True),  # With AVX2.
         Target("Speed-up", at_least=35, mean=True),  # With AVX-512.
         Target("bfloat16", at_most=1),
-        Target("Over the floor", at_most=1.25),
+        Target("bfloat16, mean", at_most=1),
+        Target("Sum / floor", at_most=1.25),
+        Target("Mean / floor", at_most=1.25),
     ],
 )(beside_peers_and_variants)
 
@@ -80,6 +96,7 @@ short = table(
         Target("Speed-up", at_least=10),
         Target("Speed-up", at_least=14, mean=True),
         Target("bfloat16", at_most=1),
+        Target("bfloat16, mean", at_most=1),
     ],
 )(beside_peers_and_variants)
 

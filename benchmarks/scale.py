@@ -86,7 +86,7 @@ def sharding(shape: Shape) -> Row:
     split = jax.device_put(whole, rows)
     times = time_calls({"two": jitted(step, *split), "one": jitted(step, *whole)})
     return {
-        "Time over one device's": ratio(times["two"], times["one"]),
+        "Multiple of one device's time": ratio(times["two"], times["one"]),
         "Memory, one device": temporary_memory(step, *whole),
         "Memory, each of two": temporary_memory(step, *split),
     }
@@ -98,7 +98,7 @@ TIMED_PROJECTION = SHAPES["huge vocabulary"]
 @table(
     "B",
     {str(clips): TIMED_PROJECTION._replace(clips=clips) for clips in (4, 16, 160)},
-    targets=[Target("Speed-up", at_least=0.7)],
+    targets=[Target("Speed-up", at_least=0.72)],
 )
 def projection(shape: Shape) -> Row:
     """With gradients for the features, the kernel and the bias. Only the smallest is timed."""
