@@ -30,7 +30,7 @@ from jax_ctc._xla import (
 )
 
 INPUTS = {"logits": CLIP, "logit_lengths": CLIP, "labels": ROW, "label_lengths": ROW}
-_FEW_CLASSES = 256
+_MOST_FUSED_CLASSES = 256  # As in cpu/loss/loss.h.
 
 
 class LossPrimitives:
@@ -105,7 +105,7 @@ def _should_fuse(logits: Array) -> bool:
     changes the gradient's last bits.
     """
     classes = logits.shape[-1]
-    return not jax.export.is_symbolic_dim(classes) and classes <= _FEW_CLASSES
+    return not jax.export.is_symbolic_dim(classes) and classes <= _MOST_FUSED_CLASSES
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))

@@ -120,7 +120,7 @@ def test_frame_counts_around_every_chunk(backend):
 
 @pytest.mark.parametrize(
     "classes",
-    [2, 1025, *native_only(3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 128, 129, 157, 158, 257, 8193)],
+    [2, 1025, *native_only(3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 128, 129, 157, 158, 256, 257, 8193)],
 )
 def test_class_counts_around_every_vector_and_table(backend, classes):
     for width in (2, 14):  # Few and many of the classes in use.

@@ -51,6 +51,7 @@ template <class Storage, class V = VectorFor<Storage>>
 JAX_CTC_INLINE Best<V> BestOfShortFrames(const GreedyProblem& problem, int64_t clip, int64_t begin,
                                          int64_t end) {
   const ShortFrames<Storage> frames(problem.logits, clip, begin, end);
+  if (!problem.normalize) frames.PrefetchNextGroup();
   Leader<V> leader;
   IntOf<V> label{};
   for (const V logits : frames) {

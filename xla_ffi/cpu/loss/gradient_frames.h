@@ -1,7 +1,7 @@
 // Writes whole frames of the gradient, before the lattices correct the classes that labels use.
 #pragma once
 
-#include "core/loss.h"
+#include "cpu/loss/loss.h"
 #include "cpu/simd/frames.h"
 
 namespace jax_ctc::cpu {
@@ -28,6 +28,7 @@ void FillFrames(const Logits& logits, Out* gradient, ClipWeights<Real> weights, 
 template <class Storage, class Real = RealFor<Storage>>
 void StartGradient(const LossProblem& problem, const Logits& logits, int64_t clip, int64_t begin,
                    int64_t end) {
+  static_assert(kMostFusedClasses <= ShortFrames<Storage>::kMostClasses);
   FrameStats<Real>* const stats = problem.Stats<Real>(clip);
   if (problem.HasSoftmaxTerm()) {
     NormalizeToSoftmax<Storage>(logits, clip, begin, end, stats,

@@ -93,6 +93,9 @@ bool SavesColumns(const LossProblem& problem, const Call& call) {
 ffi::Future Forward(const Call& call, ThreadPool& pool) {
   if (call.Flag("saves_gradient")) {
     const LossProblem problem = ReadBothPassesCall(call);
+    if (problem.logits.classes > kMostFusedClasses) {
+      throw std::invalid_argument("saves_gradient: there are too many classes");
+    }
     AdviseHugeGradientPages(problem);
     return RunPass(pool, problem, JAX_CTC_DISPATCH(LossBothPassesFrames),
                    JAX_CTC_DISPATCH(LossBothPasses));

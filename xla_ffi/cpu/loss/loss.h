@@ -22,6 +22,9 @@ void LossBackwardFrames(const LossProblem& problem, int64_t clip, int64_t begin,
 template <Isa>
 void LossBackward(const LossProblem& problem, int64_t clip, bool frames_done, Scratch& scratch);
 
+// The most classes for which the forward call can write a unit gradient.
+inline constexpr int kMostFusedClasses = 256;
+
 // For clips with one row, the forward call can make both passes. With a unit gradient to write, its
 // first stage gives the statistics and the softmax. Otherwise that is LossForwardFrames.
 template <Isa>
@@ -44,7 +47,7 @@ void LossBackwardFromColumns(const LossProblem& problem, int64_t clip, bool fram
 inline bool HasShortClips(const LossProblem& problem) {
   const bool is_one_call = !problem.checkpoints && !problem.label_logits && !problem.cotangents;
   return is_one_call && problem.labels.rows_per_clip == 1 && problem.labels.width <= 20 &&
-         problem.logits.frames <= 80 && problem.logits.classes <= 256;
+         problem.logits.frames <= 80 && problem.logits.classes <= kMostFusedClasses;
 }
 
 // For such clips, the losses of clips [begin, end), and the unit gradient if there is one.

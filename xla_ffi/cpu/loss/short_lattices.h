@@ -4,10 +4,14 @@
 // last. So where there are enough clips, each has a lane, and one pair at a time goes through all
 // its frames. A clip on its own has a lane for each pair instead. Either way every state gets the
 // same arithmetic and every sum the same order, so the choice changes no bit of a result.
+//
+// Filling one lane of many vectors would touch a cache line for every value. So a clip's values
+// come and go in vectors that run along time, and squares of those are transposed for the sweeps.
 #pragma once
 
 #include "core/loss.h"
 #include "cpu/runtime/scratch.h"
+#include "cpu/simd/frame_group.h"
 #include "cpu/simd/wide_vectors.h"
 
 namespace jax_ctc::cpu {
@@ -41,25 +45,27 @@ class ShortLattices {
       pairs_ = Max(pairs_, count + 1);
     }
     vectors_ = CeilDiv(pairs_, kPairsPerVector);
-    stats_ = scratch.Take<FrameStats<V>>(frames_);
-    blank_logits_ = scratch.Take<V>((1 + vectors_) * frames_);
-    label_logits_ = blank_logits_ + frames_;
+    // Whole squares, and an odd number so that a frame's vectors do not share a cache set.
+    stride_ = CeilDiv(frames_, kWidth) * kWidth + 1;
+    peaks_ = scratch.Take<V>((3 + vectors_) * stride_);
+    others_ = peaks_ + stride_;
+    blank_logits_ = others_ + stride_;
+    label_logits_ = blank_logits_ + stride_;
     // What a lane does not use is never part of a path, nor the class that dominates a frame.
-    memset(stats_, 0, frames_ * sizeof(FrameStats<V>));
+    std::fill(peaks_, blank_logits_, V{});
     Real unused = 0;
     CopyBits(Narrow<Storage>(-kInfinity<Real>), unused);
-    std::fill_n(reinterpret_cast<Real*>(blank_logits_), (1 + vectors_) * frames_ * kWidth, unused);
+    std::fill_n(reinterpret_cast<Real*>(blank_logits_), (1 + vectors_) * stride_ * kWidth, unused);
   }
 
   bool Has(int clip) const { return counts_[clip] >= 0; }
 
   // Takes a clip's statistics and logits, which should still be in the cache.
   void Read(int clip) {
-    const FrameStats<Real>* const from = problem_.Stats<Real>(first_ + clip);
-    FrameStats<V>* const stats = stats_;
-    for (int t = 0, end = lengths_[clip]; t < end; ++t) {
-      stats[t].peak[clip] = from[t].peak;
-      stats[t].others[clip] = from[t].others;
+    for (int t = 0, end = lengths_[clip]; t < end; t += kWidth) {
+      const FrameStats<V> stats = LoadStats(problem_.Stats<Real>(first_ + clip), t, end);
+      peaks_[t + clip] = stats.peak;
+      others_[t + clip] = stats.others;
     }
     ForEachClass(clip, problem_.logits.Frame<Storage>(first_ + clip, 0), blank_logits_,
                  label_logits_, [](const Storage& logit, Real& to) { CopyBits(logit, to); });
@@ -68,12 +74,13 @@ class ShortLattices {
   // After every Read.
   void SweepForward(bool keeps_shares) {
     if constexpr (!std::is_same_v<Storage, Real>) {
-      for (V& logits : std::span(blank_logits_, (1 + vectors_) * frames_)) {
+      for (V& logits : std::span(blank_logits_, (1 + vectors_) * stride_)) {
         logits = DecodeHalf<Storage, V>(BitCast<Ints>(logits));
       }
     }
+    TransposeSquares(peaks_, 3 + vectors_);
     for (int t = 0; kIsLone && t < frames_; ++t) {
-      stats_[t].peak = OfEachLane(stats_[t].peak);
+      peaks_[t] = OfEachLane(peaks_[t]);
       blank_logits_[t] = OfEachLane(blank_logits_[t]);
     }
     keeps_shares ? Advance<true>() : Advance<false>();
@@ -88,6 +95,8 @@ class ShortLattices {
     FindOccupancy();
     dominants_ = scratch_.Take<Dominant>(frames_);
     for (int t = 0; t < frames_; ++t) WeighFrame(t, weight);
+    TransposeSquares(blank_occupancy_, 1);
+    TransposeSquares(label_occupancy_, CeilDiv(pairs_ - 1, kPairsPerVector));
   }
 
   // After SweepBackward. Turns a possible clip's softmax term into its gradient.
@@ -127,21 +136,28 @@ class ShortLattices {
     memcpy(&lane, &logit, sizeof(Storage));
   }
 
+  // For `count` arrays of frames, which follow one another.
+  __attribute__((noinline)) void TransposeSquares(V* arrays, int count) const {
+    for (V* array = arrays; array < arrays + count * stride_; array += stride_) {
+      for (int t = 0; t < frames_; t += kWidth) Transpose(reinterpret_cast<V(&)[kWidth]>(array[t]));
+    }
+  }
+
   // Calls `visit(value in frames, value in blanks or labels)` for a clip's blank and each of its
-  // labels, in every frame.
+  // labels, in every frame. Their vectors must run along time.
   template <class Value, class Visit>
   JAX_CTC_INLINE void ForEachClass(int clip, Value* frames, V* blanks, V* labels,
                                    Visit visit) const {
     // A few frames at a time, since time-major ones often share a cache set and evict one another.
-    constexpr int kTogether = 4;
-    const int64_t stride = problem_.logits.frame_stride, vector_stride = frames_;
+    constexpr int kTogether = std::min(4, kWidth);
+    const int64_t stride = problem_.logits.frame_stride, vector_stride = stride_;
     const int length = lengths_[clip], count = counts_[clip], blank = problem_.logits.blank;
     const int32_t* const row = problem_.labels.Row(first_ + clip);
     const auto visit_frames = [&]<int kCount>(int t) {
       const auto visit_class = [&](int id, V* vectors, int lane) {
         Value* const value = frames + t * stride + id;
-        Real* const own = reinterpret_cast<Real*>(vectors + t) + lane;
-        for (int i = 0; i < kCount; ++i) visit(value[i * stride], own[i * kWidth]);
+        Real* const own = reinterpret_cast<Real*>(vectors + (t & -kWidth) + lane) + t % kWidth;
+        for (int i = 0; i < kCount; ++i) visit(value[i * stride], own[i]);
       };
       visit_class(blank, blanks, clip);
       for (int u = 0; u < count; ++u) {
@@ -170,7 +186,7 @@ class ShortLattices {
     Wide<V> likelihoods = WideZero<V>();
     for (int j = 0; j < vectors_; ++j) {
       // The last pair has no label, so any emissions will do for it.
-      if (j * kPairsPerVector < pairs_ - 1) TakeExponentials(label_logits_ + j * frames_, labels);
+      if (j * kPairsPerVector < pairs_ - 1) TakeExponentials(label_logits_ + j * stride_, labels);
       const Ints may_skip = SkipsInto(j), final_step = FinalStep(j);
       const Pair<Wide<V>> factors = penalized ? DelayFactors(j) : Pair<Wide<V>>{};
       Shares<V>* const shares = kKeepShares ? shares_ + j * steps : nullptr;
@@ -194,9 +210,8 @@ class ShortLattices {
   }
 
   __attribute__((noinline)) void TakeExponentials(const V* logits, Wide<V>* emissions) const {
-    const FrameStats<V>* const stats = stats_;
-    TakeEmissions(frames_, emissions,
-                  [&](int64_t t) { return Log2Emission(logits[t], stats[t].peak); });
+    const V* const peaks = peaks_;
+    TakeEmissions(frames_, emissions, [&](int64_t t) { return Log2Emission(logits[t], peaks[t]); });
   }
 
   // -1 in the lanes whose label may directly follow the one before.
@@ -229,16 +244,16 @@ class ShortLattices {
   }
 
   void FindOccupancy() {
-    const int frames = frames_, steps = Steps();
-    blank_occupancy_ = scratch_.Take<V>(vectors_ * frames);
-    label_occupancy_ = scratch_.Take<V>(vectors_ * frames);
+    const int stride = stride_, steps = Steps();
+    blank_occupancy_ = scratch_.Take<V>(vectors_ * stride);
+    label_occupancy_ = scratch_.Take<V>(vectors_ * stride);
     V* const to_left = scratch_.Take<V>(steps);  // What the next vector hands back in each step.
     std::fill_n(to_left, steps, V{});
     for (int j = vectors_ - 1; j >= 0; --j) {
       const Ints may_skip = SkipsInto(j), final_step = FinalStep(j);
       const Shares<V>* const shares = shares_ + j * steps;
-      V *const blanks = blank_occupancy_ + j * frames, *const labels =
-                                                           label_occupancy_ + j * frames;
+      V* const blanks = blank_occupancy_ + j * stride;
+      V* const labels = label_occupancy_ + j * stride;
       Pair<V> now{};
       for (int t = steps - 1; t > 0; --t) {
         now.blank = final_step == t ? Splat<V>(Real{1}) : now.blank;
@@ -265,11 +280,11 @@ class ShortLattices {
   // Scales a frame's occupancies, with the sum of the blanks' in pair 0, and finds its dominants.
   JAX_CTC_INLINE void WeighFrame(int t, Real weight) {
     using R = std::conditional_t<kIsLone, Real, V>;
-    const auto at = [&, frames = frames_](V* values, int u) -> R& {
-      return OfClips(values[u / kPairsPerVector * frames + t], u);
+    const auto at = [&, stride = stride_](V* values, int u) -> R& {
+      return OfClips(values[u / kPairsPerVector * stride + t], u);
     };
     const int pairs = pairs_;
-    const FrameStats<R> stats = {OfClips(stats_[t].peak), OfClips(stats_[t].others)};
+    const FrameStats<R> stats = {OfClips(peaks_[t]), OfClips(others_[t])};
     const R dominant_logit =
         problem_.HasSoftmaxTerm() ? DominantLogit(stats) : Splat<R>(kNan<Real>);
     R blanks = at(blank_occupancy_, 0), labels{}, others{};
@@ -287,7 +302,7 @@ class ShortLattices {
     const R scale = weight / (blanks + labels);
     at(blank_occupancy_, 0) = blanks * scale;
     V* const label_occupancy = label_occupancy_;
-    for (int i = t, frames = frames_, end = vectors_ * frames; i < end; i += frames)
+    for (int i = t, stride = stride_, end = vectors_ * stride; i < end; i += stride)
       label_occupancy[i] *= scale;
     OfClips(dominants_[t].id) = is_blank ? Splat<IntOf<R>>(problem_.logits.blank) : dominant;
     OfClips(dominants_[t].gradient) = DominantGradient(others * scale, stats, Splat<R>(weight));
@@ -303,10 +318,12 @@ class ShortLattices {
   int frames_ = 0;  // These three are the most that any clip has.
   int pairs_ = 0;
   int vectors_;
-  Ints* labels_;                   // [label]
-  FrameStats<V>* stats_;           // [frame]
-  V* blank_logits_;                // [frame]
-  V* label_logits_;                // [vector, frame]
+  int stride_;       // Of the arrays of frames below, but for the shares and the dominants.
+  Ints* labels_;     // [label]
+  V* peaks_;         // [frame]
+  V* others_;        // [frame]
+  V* blank_logits_;  // [frame]
+  V* label_logits_;  // [vector, frame]
   Shares<V>* shares_ = nullptr;    // [vector, step]
   V* blank_occupancy_ = nullptr;   // [vector, frame]
   V* label_occupancy_ = nullptr;   // [vector, frame]

@@ -30,19 +30,24 @@ class FrameGroup {
     return LoadWidened(picked);
   }
 
-  // Sets out[c * stride] to class c.
-  JAX_CTC_INLINE void ReadAllClasses(V* out, int stride = 1) const {
-    if (classes_ < kWidth) {
-      for (int64_t c = 0; c < classes_; ++c) out[c * stride] = ReadClass(c);
-      return;
+  // Sets out[c * stride] to class c. Returns each frame's peak, as FrameStats defines it.
+  JAX_CTC_INLINE V ReadAllClasses(V* out, int stride = 1) const {
+    V peaks[2] = {Splat<V>(kLowest<Real>), Splat<V>(kLowest<Real>)};  // Two chains overlap.
+    for (int64_t c = 0; classes_ < kWidth && c < classes_; ++c) {
+      out[c * stride] = ReadClass(c);
+      peaks[0] = Max(out[c * stride], peaks[0]);
     }
-    for (int64_t next = 0; next < classes_; next += kWidth) {
+    for (int64_t next = 0; classes_ >= kWidth && next < classes_; next += kWidth) {
       const int64_t c = Min(next, classes_ - kWidth);  // The last tile overlaps the one before.
       V tile[kWidth];
       for (int lane = 0; lane < kWidth; ++lane) tile[lane] = LoadWidened(frames_[lane] + c);
       Transpose(tile);
-      for (int i = 0; i < kWidth; ++i) out[(c + i) * stride] = tile[i];
+      for (int i = 0; i < kWidth; ++i) {
+        out[(c + i) * stride] = tile[i];
+        peaks[i % 2] = Max(tile[i], peaks[i % 2]);
+      }
     }
+    return Max(peaks[0], peaks[1]);
   }
 
  private:
@@ -85,31 +90,22 @@ template <class Storage, class Real = RealFor<Storage>>
 class ShortFrames {
  public:
   using V = Vector<Real>;
-  static constexpr int kMostClasses = 128;
+  static constexpr int kMostClasses = 256;
 
   JAX_CTC_INLINE ShortFrames(const Logits& logits, int64_t clip, int64_t begin, int64_t end)
-      : classes_(logits.classes) {
-    FrameGroup<Storage>(logits, clip, begin, end).ReadAllClasses(logits_);
-    // Time-major frames lie too far apart for the processor to fetch them ahead by itself.
-    for (int64_t t = begin + kLanes<Real>; t < Min(begin + 2 * kLanes<Real>, logits.frames); ++t) {
-      for (int c = 0; c < classes_; c += 64 / sizeof(Storage)) {
-        __builtin_prefetch(logits.Frame<Storage>(clip, t) + c, 0, 2);
-      }
-    }
-    V even = Splat<V>(kLowest<Real>), odd = Max(logits_[classes_ - 1], even);
-    for (int c = 1; c < classes_; c += 2) {
-      even = Max(logits_[c - 1], even);
-      odd = Max(logits_[c], odd);
-    }
-    peak_ = Max(even, odd);
+      : classes_(logits.classes),
+        stride_(logits.frame_stride),
+        next_(logits.Frame<Storage>(clip, begin + kLanes<Real>)) {
+    peak_ = FrameGroup<Storage>(logits, clip, begin, end).ReadAllClasses(logits_);
   }
 
-  // Also calls `keep(c, exp(logit - peak))` for each class.
+  // Also calls `keep(c, exp(logit - peak))` for each class. The exponentials leave memory idle, so
+  // meanwhile this fetches the next group, and any frames at `out` that the caller will write.
   template <class Keep = KeepNothing>
-  JAX_CTC_INLINE FrameStats<V> Stats(Keep keep = {}) const {
-    constexpr int kRun = 16;  // Short runs keep the rounding errors small.
+  JAX_CTC_INLINE FrameStats<V> Stats(Keep keep = {}, const Real* out = nullptr) const {
     SplitSum<V> total;
     for (int begin = 0; begin < classes_; begin += kRun) {
+      Prefetch(begin, out);
       SplitSum<V> run;
       const int end = Min(begin + kRun, classes_);
 #pragma GCC unroll 4
@@ -123,11 +119,28 @@ class ShortFrames {
     return {peak_, total.LessOne()};
   }
 
+  // For a caller that needs no statistics.
+  JAX_CTC_INLINE void PrefetchNextGroup() const {
+    for (int c = 0; c < classes_; c += kRun) Prefetch(c, nullptr);
+  }
+
   const V* begin() const { return logits_; }
   const V* end() const { return logits_ + classes_; }
 
  private:
+  static constexpr int kRun = 16;  // Of classes. Short runs keep the sum's rounding errors small.
+
+  // The processor does not fetch time-major frames ahead by itself, since they lie too far apart.
+  JAX_CTC_INLINE void Prefetch(int c, const Real* out) const {
+    for (int t = 0; t < kLanes<Real>; ++t) {
+      __builtin_prefetch(next_ + t * stride_ + c);
+      if (out) __builtin_prefetch(out + t * stride_ + c, /*rw=*/1);
+    }
+  }
+
   const int classes_;
+  const int64_t stride_;
+  const Storage* const next_;
   V peak_;
   V logits_[kMostClasses];
 };

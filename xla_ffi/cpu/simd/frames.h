@@ -23,10 +23,10 @@ JAX_CTC_INLINE VectorFor<Storage> FramePeak(const Storage* frame, int64_t classe
 }
 
 // Each lane's sum of exp(logit - peak), for a frame longer than a vector. Meanwhile fetches `next`,
-// so that memory never sits idle. Calls `keep(c, terms)` with the terms from each class c on.
-template <class Storage, class V, class Keep>
+// so that memory never sits idle.
+template <class Storage, class V>
 JAX_CTC_INLINE SplitSum<V> SumExponentials(const Storage* frame, int64_t classes, V peak,
-                                           const Storage* next, Keep keep) {
+                                           const Storage* next) {
   using Real = RealFor<Storage>;
   constexpr int kWidth = kLanes<Real>;
   // Short runs, joined by Kahan summation, keep the error independent of the vocabulary's size.
@@ -34,7 +34,6 @@ JAX_CTC_INLINE SplitSum<V> SumExponentials(const Storage* frame, int64_t classes
   const int64_t whole = (classes - 1) / kWidth * kWidth;
   const Real repeated = whole + kWidth - classes;
   const V last = Exp(LoadLast(frame, classes) - peak);
-  keep(classes - kWidth, last);
   // Each term is added one step late, so that the sum never waits for an exponential.
   V term = LaneIndices<V>() < repeated ? V{} : last;
   SplitSum<V> sum;
@@ -46,7 +45,6 @@ JAX_CTC_INLINE SplitSum<V> SumExponentials(const Storage* frame, int64_t classes
     for (int64_t c = begin; c < end; c += kWidth) {
       __builtin_prefetch(next + c, 0, 2);
       run.Add(std::exchange(term, Exp(LoadWidened(frame + c) - peak)));
-      keep(c, term);
     }
     const V rest = sum.rest + run.rest;
     lost = run.rest - (rest - sum.rest);
@@ -56,19 +54,17 @@ JAX_CTC_INLINE SplitSum<V> SumExponentials(const Storage* frame, int64_t classes
   return sum;
 }
 
-// The statistics of the `count` frames from `begin`, a lane for each. Calls
-// `keep(i, c, terms)` with frame i's exp(logit - peak), from each class c on.
-template <class Storage, class V = VectorFor<Storage>, class Keep = KeepNothing>
+// The statistics of the `count` frames from `begin`, a lane for each.
+template <class Storage, class V = VectorFor<Storage>>
 JAX_CTC_INLINE FrameStats<V> LongFrameStats(const Logits& logits, int64_t clip, int64_t begin,
-                                            int count, Keep keep = {}) {
+                                            int count) {
   constexpr int kWidth = kLanesOf<V>;
   V peaks{}, largest[kWidth], rest[kWidth];
   for (int i = 0; i < count; ++i) {
     const Storage* frame = logits.Frame<Storage>(clip, begin + i);
     const Storage* next = logits.Frame<Storage>(clip, Min(begin + i + 1, logits.frames - 1));
     const V peak = FramePeak(frame, logits.classes);
-    const SplitSum<V> sum = SumExponentials(frame, logits.classes, peak, next,
-                                            [=](int64_t c, V terms) { keep(i, c, terms); });
+    const SplitSum<V> sum = SumExponentials(frame, logits.classes, peak, next);
     peaks = LaneIndices<IntOf<V>>() == i ? peak : peaks;
     largest[i] = sum.largest;
     rest[i] = sum.rest;
@@ -112,36 +108,20 @@ JAX_CTC_INLINE void Scale(const Real* values, int64_t count, Real scale, Out* ou
   StoreNarrowed(out + last, overlapping);
 }
 
-// NormalizeFrames, which also writes the frames' softmax from the same exponentials. `softmax` is
-// laid out like the logits, and starts at the clip's first frame.
+// NormalizeFrames for short frames, which also writes their softmax from the same exponentials.
+// `softmax` is laid out like the logits, and starts at the clip's first frame.
 template <class Storage, class Real>
 void NormalizeToSoftmax(const Logits& logits, int64_t clip, int64_t begin, int64_t end,
                         FrameStats<Real>* stats, Real* softmax) {
   using V = Vector<Real>;
-  const int64_t classes = logits.classes, stride = logits.frame_stride;
-  // A group's exponentials must still be in the cache when its sums are known.
-  constexpr int64_t kMostLogits = 8192;
-  const int group = std::clamp<int64_t>(kMostLogits / classes, 1, kLanes<Real>);
-  for (; begin < end; begin += group) {
-    const int count = Min<int64_t>(group, end - begin);
-    Real* const out = softmax + begin * stride;
-    FrameStats<V> lanes;
-    if (classes <= ShortFrames<Storage>::kMostClasses) {
-      V terms[ShortFrames<Storage>::kMostClasses];
-      lanes = ShortFrames<Storage>(logits, clip, begin, end).Stats([&](int c, V term) {
-        terms[c] = term;
-      });
-      const V scale = 1 / (1 + lanes.others);
-      WriteAllClasses(logits, count, out, [&](int64_t c) { return terms[c] * scale; });
-    } else {
-      lanes = LongFrameStats<Storage>(logits, clip, begin, count, [=](int i, int64_t c, V terms) {
-        Store(out + i * stride + c, terms);
-      });
-      const V scales = 1 / (1 + lanes.others);
-      for (int i = 0; i < count; ++i) {
-        Scale(out + i * stride, classes, scales[i], out + i * stride);
-      }
-    }
+  for (; begin < end; begin += kLanes<Real>) {
+    const int count = Min<int64_t>(kLanes<Real>, end - begin);
+    Real* const out = softmax + begin * logits.frame_stride;
+    V terms[ShortFrames<Storage>::kMostClasses];
+    const auto keep = [&](int c, V term) { terms[c] = term; };
+    const FrameStats<V> lanes = ShortFrames<Storage>(logits, clip, begin, end).Stats(keep, out);
+    const V scale = 1 / (1 + lanes.others);
+    WriteAllClasses(logits, count, out, [&](int64_t c) { return terms[c] * scale; });
     StoreStats(lanes, count, stats + begin);
   }
 }
@@ -156,6 +136,7 @@ JAX_CTC_INLINE void WriteSoftmax(const Storage* frame, int64_t classes, FrameSta
   for (int64_t c = 0; c < classes - kWidth; c += kWidth) {
     // The hardware's own prefetcher stops at every 4 KB page.
     __builtin_prefetch(frame + c + 2048 / sizeof(Storage));
+    __builtin_prefetch(out + c + 2048 / sizeof(Storage), /*rw=*/1);
     StoreNarrowed(out + c, Exp(LoadWidened(frame + c) - stats.peak) * scale);
   }
   const Vector<Real> last = Exp(LoadLast(frame, classes) - stats.peak) * scale;
