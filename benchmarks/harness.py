@@ -99,7 +99,14 @@ def milliseconds_of(call: Call) -> float:
 
 
 def one_turn(call: Call) -> float:
-    """The median milliseconds of as many calls as fill a turn."""
+    """The median milliseconds of as many calls as fill a turn.
+
+    A first call pays for the caches and the pages that the last contender took. It is left out,
+    unless it is so long that they hardly matter.
+    """
+    first = milliseconds_of(call)
+    if first / 1e3 > 10 * settings.turn_seconds:
+        return first
     end = time.perf_counter() + settings.turn_seconds
     times = [milliseconds_of(call)]
     while time.perf_counter() < end:

@@ -30,7 +30,7 @@ PEERS = "optax", "torch"
 NEVER_SLOWER = [Target("Speed-up", at_least=1)]
 MANY_CLASSES = 1024
 STEP = with_gradient(ctc_loss, backend="native")
-# XLA must scale the gradient of a mean, but not that of a sum.
+# A saved gradient must be scaled for a mean, but not for a sum.
 MEAN_STEP = jax.value_and_grad(lambda *batch: ctc_loss(*batch, backend="native").mean())
 VALUE = summed(ctc_loss, backend="native")
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from oracle import log_softmax
+from shapes import native_only
 
 from jax_ctc import Hypotheses, ctc_loss, edit_distance, greedy_decode
 from jax_ctc._ops.greedy_decode import GreedyOptions, decode
@@ -36,7 +37,8 @@ def check(backend, logits, lengths, blank_id=0, merge_repeated=True, rtol=2e-6):
 
 
 @pytest.mark.parametrize(
-    ("classes", "blank_id", "merge_repeated"), [(3, 0, True), (16, 15, False), (37, 20, True)]
+    ("classes", "blank_id", "merge_repeated"),
+    [(3, 0, True), (16, 15, False), (37, 20, True), *native_only((256, 9, True), (257, 9, True))],
 )
 @given(seed=st.integers(0, 2**32), lengths=st.lists(st.integers(0, 41), min_size=3, max_size=3))
 def test_matches_a_loop_with_ties_and_garbage_padding(
