@@ -47,7 +47,7 @@ def edit_distance(
             the device has them, and plain JAX otherwise.
 
     Returns:
-        `Edits`: the distance, substitutions, insertions and deletions, each `[...]` int32.
+        `Edits` with the distance, substitutions, insertions and deletions, each `[...]` int32.
 
     Raises:
         TypeError: If tokens or lengths are not integers.

@@ -59,8 +59,8 @@ def packed_ctc_loss(
         logit_segment_ids: `[..., T]`: the segment of each frame.
         label_segment_ids: `[..., U]`: the segment of each label.
         num_segments: The most segments that a row may have. Static under `jit`.
-        max_label_length: The most labels that one segment may have. Static under `jit`. Giving it
-            saves memory, since otherwise each segment gets room for all U labels. A segment with
+        max_label_length: The most labels that one segment may have. Static under `jit`. On a GPU
+            it saves memory, since otherwise each segment gets room for all U labels. A segment with
             more labels than this is invalid.
         delay_penalty: One number, or `[..., num_segments]`. Each segment's frames are numbered from
             its own start.
