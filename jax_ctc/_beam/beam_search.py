@@ -103,7 +103,8 @@ def beam_search(
         a clip with an invalid length, weight or threshold under `jit`.
 
     Example:
-        The best path is two blanks, but three paths spell `[1]`.
+        In this example the best single path is two blanks. But three paths spell `[1]`, and
+        together they are more probable.
 
         >>> import jax.numpy as jnp
         >>> logits = jnp.log(jnp.array([[0.6, 0.4], [0.6, 0.4]]))

@@ -90,8 +90,9 @@ class Vocabulary:
         r"""Reads a model's tokens, with its blank, delimiter and tokenizer if the files give them.
 
         Args:
-            path: A model's folder, `vocab.json`, `tokenizer.json`, a SentencePiece `.model`, a
-                list of `token id` lines (k2, WeNet) or of one token a line (PaddleOCR, ESPnet).
+            path: A model's local folder, or one file. The file may be `vocab.json`,
+                `tokenizer.json`, a SentencePiece `.model`, a list with a token and its class on
+                each line (k2, WeNet), or a list with only a token on each line (PaddleOCR, ESPnet).
             blank_id: The class of the blank, for files that do not say. If the files have no token
                 for the blank, -1 adds one after the last token. For a file with one token on each
                 line, 0 adds one before the first.
