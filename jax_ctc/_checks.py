@@ -6,7 +6,9 @@ Shapes and dtypes are checked at trace time. Values are checked here if they are
 
 import contextlib
 import operator
+import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 import jax
@@ -130,8 +132,11 @@ def as_array(values: Any, name: str) -> Any:
         raise TypeError(
             f"`{name}` must be an array, but is a decoder's result; pass its `.labels`."
         )
+    leaves = jax.tree.leaves(values)
+    if leaves and isinstance(leaves[0], str):
+        raise TypeError(f"`{name}` holds text. To make labels, call `vocabulary.encode(text)`.")
     try:
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
         return jnp.asarray(values) if traced else np.asarray(values)
     except ValueError as error:
         raise ValueError(f"`{name}` is ragged; pad its rows to one length.") from error
@@ -320,6 +325,16 @@ def _layout_hint(owner: str, leading: tuple[int, ...], other_batch: tuple[int, .
     if owner in ("logits", "features", "inputs") and leading[1:] == other_batch:
         return f" Are time-major and batch-major mixed up? Pass `{owner}.swapaxes(0, 1)`."
     return ""
+
+
+def check_model_path(path: str | os.PathLike[str]) -> Path:
+    """A model's file or folder, which must exist. Users may give its name on the Hub instead."""
+    if not os.path.exists(path):
+        raise FileNotFoundError(
+            f"{os.fspath(path)} does not exist. For a model on the Hugging Face Hub, pass what "
+            "`huggingface_hub.snapshot_download(name)` returns."
+        )
+    return Path(path)
 
 
 def check_integers(values: Any, name: str) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from jax_ctc._checks import check_model_path
 from jax_ctc._lm.file_format import file_format
 from jax_ctc._lm.ngram import NgramModel
 from jax_ctc._vocabulary import Vocabulary, check_vocabulary
@@ -23,11 +24,8 @@ _LONG_WORD_LENGTH = 12
 
 def folder_arguments(path: str | os.PathLike[str], options: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of `Decoder` for a model's folder. Those in `options` take precedence."""
-    if not os.path.isdir(path):
-        raise (NotADirectoryError if os.path.exists(path) else FileNotFoundError)(
-            f"{os.fspath(path)} is not a folder. For a model on the Hugging Face Hub, pass what "
-            "`huggingface_hub.snapshot_download(name)` returns."
-        )
+    if not check_model_path(path).is_dir():
+        raise NotADirectoryError(f"{os.fspath(path)} is not a folder.")
     arguments = dict(options)
     if arguments.get("vocabulary") is None:
         arguments["vocabulary"] = Vocabulary.from_file(path)

@@ -44,7 +44,10 @@ class Hotwords(HostPytree):
     most_earned: Any  # The largest reward of any phrase.
     most_lost: Any  # The largest penalty of any phrase with a negative weight.
     blank_id: int = dataclasses.field(metadata={"static": True})
-    vocabulary: Vocabulary = dataclasses.field(metadata={"static": True}, repr=False)
+    vocabulary: Vocabulary = dataclasses.field(metadata={"static": True})
+
+    def __repr__(self) -> str:
+        return f"Hotwords(blank_id={self.blank_id})"
 
     @classmethod
     def from_phrases(

@@ -308,8 +308,6 @@ class NgramModel(HostPytree):
         Returns:
             float32 `[...]`. Invalid rows are treated as in `ctc_loss`.
         """
-        if isinstance(labels, str):
-            raise TypeError("`labels` is a string; pass `vocabulary.encode(text)`.")
         labels = _checks.as_array(labels_of(labels), "labels")
         shape = (*labels.shape[:-1], 0, self.spellings.shape[0])
         placed = self._on_device()

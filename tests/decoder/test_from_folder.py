@@ -122,8 +122,9 @@ def test_a_bad_file_is_named(folder, name, content, cause):
 
 
 def test_missing_files_are_named(folder):
-    with pytest.raises(FileNotFoundError, match="snapshot_download"):
-        Decoder.from_folder("owner/model")
+    for read in Decoder.from_folder, Vocabulary.from_file:
+        with pytest.raises(FileNotFoundError, match="snapshot_download"):
+            read("owner/model")
     with pytest.raises(NotADirectoryError):
         Decoder.from_folder(folder / "vocab.json")
     (folder / "language_model" / "5gram.bin").unlink()

@@ -106,3 +106,9 @@ def test_what_is_checked_does_not_depend_on_what_ran_before(order):
             assert (checked(bad)[0].get() is not None) == is_on
             # An effect would slow every call of the user's jitted step.
             assert bool(jax.make_jaxpr(loss)(bad).effects) == is_on
+
+
+@pytest.mark.parametrize("text", ["the", ["the", "cat"], [["t", "h", "e"]]])
+def test_text_in_place_of_labels_is_named(text):
+    with pytest.raises(TypeError, match=r"`labels` holds text.*vocabulary\.encode"):
+        ctc_loss(np.zeros((9, 4), np.float32), text)

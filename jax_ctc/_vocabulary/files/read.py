@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from jax_ctc._checks import check_integer
+from jax_ctc._checks import check_integer, check_model_path
 from jax_ctc._vocabulary import conventions, pieces, token_list
 from jax_ctc._vocabulary.characters import is_name
 from jax_ctc._vocabulary.files.hugging_face import read_hugging_face
@@ -21,7 +21,7 @@ def read_vocabulary(
     path: str | os.PathLike[str], blank_id: int | None, delimiter: str | None, language: str | None
 ) -> VocabularySpec:
     """Returns the files' spec with the caller's choices in it, so that its blank is known."""
-    given = Path(path)
+    given = check_model_path(path)
     file = _find_in(given) if given.is_dir() else given
     blank_id = None if blank_id is None else check_integer(blank_id, "blank_id")
     try:
