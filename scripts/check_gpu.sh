@@ -168,11 +168,13 @@ fi
 grep -q ': CUDA kernels$' "$logs/self-check.log" || fail "no CUDA kernels"
 
 while (($# > 0 && SECONDS < limit)); do
+  failures_before=${#failures[@]}
   case $1 in
     gpu.*) benchmark "$1" ;;
     *) "$1" ;;
   esac
-  shift
+  # A step that LIMIT cut short is still left to do.
+  ((SECONDS >= limit && ${#failures[@]} > failures_before)) || shift
 done
 (($# == 0)) || failures+=("no time was left for: scripts/check_gpu.sh $*")
 ((${#failures[@]} == 0)) || fail "${failures[@]}"
