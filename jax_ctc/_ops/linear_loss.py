@@ -51,10 +51,10 @@ def linear_ctc_loss(
     """`ctc_loss(features @ kernel + bias, ...)` without storing the `[..., T, V]` logits.
 
     Use it when a large vocabulary's logits would not fit in memory. They are computed `chunk_size`
-    classes at a time, and recomputed in the backward pass. Matrix products accumulate in at least
-    float32, and follow `jax.default_matmul_precision`. Gradients and second derivatives work, but
-    `jax.jvp` of the loss itself does not. `kernel` may be sharded along either axis. The arguments
-    that are not listed here are those of `ctc_loss`.
+    classes at a time, and recomputed in the backward pass, so it saves memory and not arithmetic.
+    Matrix products accumulate in at least float32, and follow `jax.default_matmul_precision`.
+    Gradients and second derivatives work, but `jax.jvp` of the loss itself does not. `kernel` may
+    be sharded along either axis. The arguments that are not listed here are those of `ctc_loss`.
 
     Args:
         features: `[..., T, D]` inputs to the output layer.
