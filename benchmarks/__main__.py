@@ -1,8 +1,9 @@
 """Measures the tables of one benchmark, and prints each row as it comes."""
 
 import argparse
+import contextlib
 import datetime
-import importlib
+import importlib.util
 import os
 import platform
 import re
@@ -62,11 +63,15 @@ def print_target(target: harness.Target, rows: dict[str, Row]) -> None:
 def save(name: str, table: harness.Table, rows: dict[str, Row]) -> None:
     """Rows that were not measured are kept, if they come from the same machine and versions."""
     machine, versions = describe_machine(), {"Python": platform.python_version()}
-    versions |= {package: metadata.version(package) for package in ("jax", *table.packages)}
+    for package in ("jax", *table.packages):
+        with contextlib.suppress(metadata.PackageNotFoundError):  # Its rows were skipped.
+            versions[package] = metadata.version(package)
     if path_of(name).exists():
         earlier = Result.load(name)
         if (earlier.machine, earlier.versions) == (machine, versions):
             rows = earlier.rows | rows
+        elif dropped := [row for row in earlier.rows if row not in rows]:
+            print(f"Dropped these rows, which had another machine or other versions: {dropped}")
     rows = {case: rows[case] for case in table.cases if case in rows}
     Result(machine, versions, str(datetime.date.today()), table.heading, rows).save(name)
 
@@ -74,7 +79,7 @@ def save(name: str, table: harness.Table, rows: dict[str, Row]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("benchmark", help="a module of benchmarks/, such as loss")
-    parser.add_argument("tables", nargs="*", help="all of the benchmark's, by default")
+    parser.add_argument("tables", nargs="*", default=[], help="all of the benchmark's, by default")
     parser.add_argument("--only", nargs="+", metavar="ROW", help="measure only these rows")
     parser.add_argument("--without", nargs="+", metavar="COLUMN", default=(), help="skip its calls")
     parser.add_argument("--quick", action="store_true", help="one call each, to try the code")
@@ -84,6 +89,8 @@ def main() -> None:
     if arguments.save and (arguments.quick or arguments.without):
         parser.error("--save takes only whole measurements, so not --quick or --without")
 
+    if not importlib.util.find_spec(f"benchmarks.{arguments.benchmark}"):
+        parser.error(f"there is no file benchmarks/{arguments.benchmark}.py")
     module = importlib.import_module(f"benchmarks.{arguments.benchmark}")
     tables = harness.tables_of(module)
     if not tables.keys() >= set(arguments.tables):

@@ -30,7 +30,7 @@ CASES = {
     "no flaw": (),
     **{flaw: (flaw,) for flaw in FLAWS},
     "all three": FLAWS,
-    "those, and replaced": (*FLAWS, "replaced"),
+    "all three, and replaced": (*FLAWS, "replaced"),
 }
 
 

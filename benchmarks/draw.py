@@ -55,11 +55,21 @@ def draw_sources(page: str) -> str:
     return "\n".join(lines)
 
 
+def _processor(machine: str) -> str:
+    """Without the number of cores, as in "AMD EPYC (AVX2)"."""
+    return machine.partition(" of ")[2]
+
+
 def draw_headline() -> str:
     """The README's summary. Its figures are those of the pages, without their spreads."""
 
+    machine = Result.load("loss.workloads").machine
+
     def rows_of(name: str) -> Any:
-        return Result.load(name).rows
+        result = Result.load(name)
+        if not name.startswith("gpu.") and _processor(result.machine) != _processor(machine):
+            raise ValueError(f"The headline is for {machine}, so measure {name} there too.")
+        return result.rows
 
     def bare(figure: Figure) -> Figure:
         return figure._replace(spread=None)
@@ -73,6 +83,7 @@ def draw_headline() -> str:
         rows_of("loss.costs")["long-form"],
         rows_of("decoder.lists")["Letters, beam 16"],
     )
+    peer = min(("ctc-beam-decoder", "pyctcdecode"), key=lambda name: prompts[name].value)
     aligned = [row["Speed-up"].value for row in rows_of("forced_align.paths").values()]
     hour = rows_of("align_text.speed")["Letters, an hour"]["jax_ctc"].scaled(1e-3, "s")
     cpu = {
@@ -83,8 +94,7 @@ def draw_headline() -> str:
         ),
         f"Decoding {prompts['Audio']} of real speech with a language model, on one core": (
             f"{bare(prompts['jax_ctc'])} with {prompts['Error, jax_ctc']} word error. The fastest "
-            f"peer, ctc-beam-decoder, takes {bare(prompts['ctc-beam-decoder'])} with "
-            f"{prompts['Error, ctc-beam-decoder']}"
+            f"peer, {peer}, takes {bare(prompts[peer])} with {prompts[f'Error, {peer}']}"
         ),
         "Forced alignment, over torchaudio": (
             f"{Figure(min(aligned), 'x')} to {Figure(max(aligned), 'x')}, depending on the shape"
@@ -97,7 +107,7 @@ def draw_headline() -> str:
     ]
     return "\n".join(
         [
-            markdown_header([f"On {Result.load('loss.workloads').machine}", "Result"]),
+            markdown_header([f"On {machine}", "Result"]),
             *map(markdown_row, cpu.items()),
             f"\nOn an {Result.load('gpu.loss').machine}, the loss and its gradient have these "
             "speed-ups over the\nfastest of optax, PyTorch and cuDNN:\n",

@@ -141,7 +141,7 @@ def losses(
         passes = 3 if gradient else 1  # Of the logits across memory.
         floor = passes * in_jax.logits.nbytes / bytes_per_millisecond()
         over_floor = busy.scaled(1 / floor, "x")
-    return {**shape.column(), **row, "Over the floor": over_floor}
+    return {**shape.column(), **row, "Time / floor": over_floor}
 
 
 loss = table(
@@ -151,7 +151,7 @@ loss = table(
     [
         EACH_LOSS,
         Target("Speed-up on the card", at_least=8, mean=True),
-        Target("Over the floor", at_most=1.25),
+        Target("Time / floor", at_most=1.25),
     ],
 )(losses)
 value = table("Workload", WORKLOADS, LOSS_PEERS)(functools.partial(losses, gradient=False))

@@ -23,7 +23,7 @@ from benchmarks.harness import (
     with_gradient,
 )
 from benchmarks.inputs import SPEECH, Batch, random_batch, speech_batch
-from benchmarks.shapes import LONE_CLIPS, SHORT_CLIPS, UNUSUAL, WORKLOADS, Shape
+from benchmarks.shapes import LONE_CLIPS, SHORT_CLIPS, UNUSUAL, WORKLOADS, Shape, named
 from jax_ctc import ctc_loss
 
 PEERS = "optax", "torch"
@@ -52,7 +52,6 @@ def beside_peers_and_variants(shape: Shape) -> Row:
         "mean": jitted(MEAN_STEP, *float32),
         "bfloat16": jitted(STEP, *bfloat16),
         "bfloat16 mean": jitted(MEAN_STEP, *bfloat16),
-        "value": jitted(VALUE, *float32),
         "penalty": jitted(with_gradient(ctc_loss, delay_penalty=0.01), *float32),
     }
     has_floor = shape.classes >= MANY_CLASSES
@@ -63,7 +62,6 @@ def beside_peers_and_variants(shape: Shape) -> Row:
     return {
         **shape.column(),
         **{name: times[name] for name in ("jax_ctc", "optax", "PyTorch", "Speed-up")},
-        "Value alone": ratio(times["value"], times["jax_ctc"]),
         "Delay penalty": ratio(times["penalty"], times["jax_ctc"]),
         "Mean of the losses": ratio(times["mean"], times["jax_ctc"]),
         "bfloat16": ratio(times["bfloat16"], times["jax_ctc"]),
@@ -121,7 +119,7 @@ def ragged(shape: Shape) -> Row:
     return {**compare({"jax_ctc": jitted(STEP, *batch)}, peers.losses(batch))}
 
 
-@table("Workload", WORKLOADS, PEERS, NEVER_SLOWER)
+@table("Workload", WORKLOADS | named("digits", "words"), PEERS, NEVER_SLOWER)
 def value(shape: Shape) -> Row:
     batch = random_batch(shape)
     return {**compare({"jax_ctc": jitted(VALUE, *batch)}, peers.losses(batch, gradient=False))}

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from benchmarks import draw, figures, harness
+from benchmarks.__main__ import save
 from benchmarks.figures import Figure, Result
 
 RESULTS = sorted(path.stem for path in figures.RESULTS.glob("*.json"))
@@ -39,11 +40,20 @@ def test_no_table_of_figures_is_typed_by_hand():
             assert not re.findall(r"^\|.*\d(?:x|%| ms| µs| s| MB)\b.*", typed, re.MULTILINE), page
 
 
-def test_a_benchmark_produces_every_saved_row():
+def test_the_saved_rows_are_those_of_the_benchmarks():
     for name in RESULTS:
         benchmark, table = name.split(".")
         tables = harness.tables_of(importlib.import_module(f"benchmarks.{benchmark}"))
-        assert Result.load(name).rows.keys() <= tables[table].cases.keys(), name
+        saved, known = Result.load(name).rows.keys(), tables[table].cases.keys()
+        assert saved <= known if benchmark == "gpu" else saved == known, name
+
+
+def test_saving_keeps_earlier_rows_and_needs_no_missing_peer(tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "RESULTS", tmp_path)
+    table = harness.table("Case", {"a": 1, "b": 2}, ["no-such-peer"])(dict)
+    save("some.table", table, {"b": {"column": 2}})
+    save("some.table", table, {"a": {"column": 1}})
+    assert Result.load("some.table").rows == {"a": {"column": 1}, "b": {"column": 2}}
 
 
 def test_every_round_calls_each_contender_once(monkeypatch):
