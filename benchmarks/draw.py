@@ -134,7 +134,7 @@ def chart_data() -> dict[str, dict[str, float]]:
     """By peer and then by workload, our speed-up."""
     rows: Any = Result.load("loss.workloads").rows
     return {
-        peer: {name: round(row[peer].value / row["jax_ctc"].value, 1) for name, row in rows.items()}
+        peer: {name: round(row[peer].value / row["jax_ctc"].value, 3) for name, row in rows.items()}
         for peer in ("optax", "PyTorch")
     }
 
