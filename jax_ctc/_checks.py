@@ -132,11 +132,8 @@ def as_array(values: Any, name: str) -> Any:
         raise TypeError(
             f"`{name}` must be an array, but is a decoder's result; pass its `.labels`."
         )
-    leaves = jax.tree.leaves(values)
-    if leaves and isinstance(leaves[0], str):
-        raise TypeError(f"`{name}` holds text. To make labels, call `vocabulary.encode(text)`.")
     try:
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
         return jnp.asarray(values) if traced else np.asarray(values)
     except ValueError as error:
         raise ValueError(f"`{name}` is ragged; pad its rows to one length.") from error
@@ -342,6 +339,8 @@ def check_integers(values: Any, name: str) -> Any:
         return values
     if values.size == 0:  # NumPy makes floats of an empty list.
         return values.astype(np.int32)
+    if values.dtype.kind == "U":
+        raise TypeError(f"`{name}` holds text. To make labels, call `vocabulary.encode(text)`.")
     raise TypeError(f"`{name}` must hold integers, but is {values.dtype}; use `.astype(int)`.")
 
 

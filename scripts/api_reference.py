@@ -38,7 +38,7 @@ TOPICS = {
 }
 
 INTRODUCTION = (
-    "This page is generated from the docstrings by `python scripts/api_reference.py`. In shapes, B "
+    "This page is generated from the docstrings by `python -m scripts.api_reference`. In shapes, B "
     "is the batch size, T the number of frames, V the number of classes including the blank, and U "
     "the number of labels. `...` stands for any number of batch axes. [Basics](basics.md) explains "
     "the other terms."

@@ -50,7 +50,7 @@ def test_every_page_is_listed(index, folder):
 def test_the_api_reference_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "api_reference.py"))
     for page, text in script["render"]().items():
-        assert page.read_text(encoding="utf-8") == text, "Run `python scripts/api_reference.py`."
+        assert page.read_text(encoding="utf-8") == text, "Run `python -m scripts.api_reference`."
 
 
 @pytest.mark.slow
