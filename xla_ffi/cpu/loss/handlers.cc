@@ -56,7 +56,7 @@ ffi::Future RunPass(ThreadPool& pool, const LossProblem& problem, FrameStage fra
   const double pairs = problem.labels.rows_per_clip * (problem.labels.width + 1);
   const double nanoseconds = Nanoseconds(problem, pairs);
   if (HasShortClips(problem)) {
-    const int64_t clips = ActiveIsa() == Isa::kAvx512 ? 16 : 8;  // A task fills a vector's lanes.
+    const int64_t clips = ActiveIsa() == Isa::kAvx512 ? 16 : 8;  // A task fills whole vectors.
     const auto pass = JAX_CTC_DISPATCH(LossOfShortClips);
     return ParallelFor(
         pool, CeilDiv(logits.clips, clips), nanoseconds, [=](int64_t task, Scratch& scratch) {
