@@ -32,12 +32,16 @@ class FrameGroup {
 
   // Sets out[c * stride] to class c. Returns each frame's peak, as FrameStats defines it.
   JAX_CTC_INLINE V ReadAllClasses(V* out, int stride = 1) const {
-    V peaks[2] = {Splat<V>(kLowest<Real>), Splat<V>(kLowest<Real>)};  // Two chains overlap.
-    for (int64_t c = 0; classes_ < kWidth && c < classes_; ++c) {
-      out[c * stride] = ReadClass(c);
-      peaks[0] = Max(out[c * stride], peaks[0]);
+    V peak = Splat<V>(kLowest<Real>);
+    if (classes_ < kWidth) {
+      for (int64_t c = 0; c < classes_; ++c) {
+        out[c * stride] = ReadClass(c);
+        peak = Max(out[c * stride], peak);
+      }
+      return peak;
     }
-    for (int64_t next = 0; classes_ >= kWidth && next < classes_; next += kWidth) {
+    V peaks[2] = {peak, peak};  // Two chains of comparisons overlap in time.
+    for (int64_t next = 0; next < classes_; next += kWidth) {
       const int64_t c = Min(next, classes_ - kWidth);  // The last tile overlaps the one before.
       V tile[kWidth];
       for (int lane = 0; lane < kWidth; ++lane) tile[lane] = LoadWidened(frames_[lane] + c);
